@@ -1,0 +1,172 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class StatusRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Status(_message.Message):
+    __slots__ = ("run_id", "status", "env", "algo", "device", "env_steps", "total_steps", "updates", "policy_version", "replay_size", "seconds", "steps_per_second", "updates_per_second", "episodes", "train_return", "eval_return", "best_return", "policy_lag", "refused_chunks", "dropped_steps", "env_faults", "actors")
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    ENV_FIELD_NUMBER: _ClassVar[int]
+    ALGO_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
+    ENV_STEPS_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_STEPS_FIELD_NUMBER: _ClassVar[int]
+    UPDATES_FIELD_NUMBER: _ClassVar[int]
+    POLICY_VERSION_FIELD_NUMBER: _ClassVar[int]
+    REPLAY_SIZE_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    STEPS_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
+    UPDATES_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
+    EPISODES_FIELD_NUMBER: _ClassVar[int]
+    TRAIN_RETURN_FIELD_NUMBER: _ClassVar[int]
+    EVAL_RETURN_FIELD_NUMBER: _ClassVar[int]
+    BEST_RETURN_FIELD_NUMBER: _ClassVar[int]
+    POLICY_LAG_FIELD_NUMBER: _ClassVar[int]
+    REFUSED_CHUNKS_FIELD_NUMBER: _ClassVar[int]
+    DROPPED_STEPS_FIELD_NUMBER: _ClassVar[int]
+    ENV_FAULTS_FIELD_NUMBER: _ClassVar[int]
+    ACTORS_FIELD_NUMBER: _ClassVar[int]
+    run_id: str
+    status: str
+    env: str
+    algo: str
+    device: str
+    env_steps: int
+    total_steps: int
+    updates: int
+    policy_version: int
+    replay_size: int
+    seconds: float
+    steps_per_second: float
+    updates_per_second: float
+    episodes: int
+    train_return: float
+    eval_return: float
+    best_return: float
+    policy_lag: float
+    refused_chunks: int
+    dropped_steps: int
+    env_faults: int
+    actors: _containers.RepeatedCompositeFieldContainer[ActorStatus]
+    def __init__(self, run_id: _Optional[str] = ..., status: _Optional[str] = ..., env: _Optional[str] = ..., algo: _Optional[str] = ..., device: _Optional[str] = ..., env_steps: _Optional[int] = ..., total_steps: _Optional[int] = ..., updates: _Optional[int] = ..., policy_version: _Optional[int] = ..., replay_size: _Optional[int] = ..., seconds: _Optional[float] = ..., steps_per_second: _Optional[float] = ..., updates_per_second: _Optional[float] = ..., episodes: _Optional[int] = ..., train_return: _Optional[float] = ..., eval_return: _Optional[float] = ..., best_return: _Optional[float] = ..., policy_lag: _Optional[float] = ..., refused_chunks: _Optional[int] = ..., dropped_steps: _Optional[int] = ..., env_faults: _Optional[int] = ..., actors: _Optional[_Iterable[_Union[ActorStatus, _Mapping]]] = ...) -> None: ...
+
+class ActorStatus(_message.Message):
+    __slots__ = ("id", "name", "envs", "env_steps", "activity")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ENVS_FIELD_NUMBER: _ClassVar[int]
+    ENV_STEPS_FIELD_NUMBER: _ClassVar[int]
+    ACTIVITY_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    name: str
+    envs: int
+    env_steps: int
+    activity: str
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., envs: _Optional[int] = ..., env_steps: _Optional[int] = ..., activity: _Optional[str] = ...) -> None: ...
+
+class SnapshotRequest(_message.Message):
+    __slots__ = ("version", "best")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    BEST_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    best: bool
+    def __init__(self, version: _Optional[int] = ..., best: bool = ...) -> None: ...
+
+class WatchRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class SnapshotPart(_message.Message):
+    __slots__ = ("run_id", "version", "total_bytes", "checksum", "data")
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_BYTES_FIELD_NUMBER: _ClassVar[int]
+    CHECKSUM_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    run_id: str
+    version: int
+    total_bytes: int
+    checksum: int
+    data: bytes
+    def __init__(self, run_id: _Optional[str] = ..., version: _Optional[int] = ..., total_bytes: _Optional[int] = ..., checksum: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class JoinRequest(_message.Message):
+    __slots__ = ("protocol_version", "actor_id", "name")
+    PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
+    ACTOR_ID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    protocol_version: int
+    actor_id: str
+    name: str
+    def __init__(self, protocol_version: _Optional[int] = ..., actor_id: _Optional[str] = ..., name: _Optional[str] = ...) -> None: ...
+
+class Assignment(_message.Message):
+    __slots__ = ("finished", "run_id", "env", "env_args_json", "env_index", "seed")
+    FINISHED_FIELD_NUMBER: _ClassVar[int]
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    ENV_FIELD_NUMBER: _ClassVar[int]
+    ENV_ARGS_JSON_FIELD_NUMBER: _ClassVar[int]
+    ENV_INDEX_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    finished: bool
+    run_id: str
+    env: str
+    env_args_json: str
+    env_index: int
+    seed: int
+    def __init__(self, finished: bool = ..., run_id: _Optional[str] = ..., env: _Optional[str] = ..., env_args_json: _Optional[str] = ..., env_index: _Optional[int] = ..., seed: _Optional[int] = ...) -> None: ...
+
+class AdmitRequest(_message.Message):
+    __slots__ = ("actor_id", "name", "run_id", "spaces_json", "envs", "acknowledged", "own_env")
+    ACTOR_ID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    SPACES_JSON_FIELD_NUMBER: _ClassVar[int]
+    ENVS_FIELD_NUMBER: _ClassVar[int]
+    ACKNOWLEDGED_FIELD_NUMBER: _ClassVar[int]
+    OWN_ENV_FIELD_NUMBER: _ClassVar[int]
+    actor_id: str
+    name: str
+    run_id: str
+    spaces_json: str
+    envs: int
+    acknowledged: int
+    own_env: str
+    def __init__(self, actor_id: _Optional[str] = ..., name: _Optional[str] = ..., run_id: _Optional[str] = ..., spaces_json: _Optional[str] = ..., envs: _Optional[int] = ..., acknowledged: _Optional[int] = ..., own_env: _Optional[str] = ...) -> None: ...
+
+class Admission(_message.Message):
+    __slots__ = ("finished", "envs", "eval_envs", "next_env_index", "layout_json", "data_port")
+    FINISHED_FIELD_NUMBER: _ClassVar[int]
+    ENVS_FIELD_NUMBER: _ClassVar[int]
+    EVAL_ENVS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_ENV_INDEX_FIELD_NUMBER: _ClassVar[int]
+    LAYOUT_JSON_FIELD_NUMBER: _ClassVar[int]
+    DATA_PORT_FIELD_NUMBER: _ClassVar[int]
+    finished: bool
+    envs: int
+    eval_envs: int
+    next_env_index: int
+    layout_json: str
+    data_port: int
+    def __init__(self, finished: bool = ..., envs: _Optional[int] = ..., eval_envs: _Optional[int] = ..., next_env_index: _Optional[int] = ..., layout_json: _Optional[str] = ..., data_port: _Optional[int] = ...) -> None: ...
+
+class LeaveRequest(_message.Message):
+    __slots__ = ("actor_id", "error", "bad_input")
+    ACTOR_ID_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    BAD_INPUT_FIELD_NUMBER: _ClassVar[int]
+    actor_id: str
+    error: str
+    bad_input: bool
+    def __init__(self, actor_id: _Optional[str] = ..., error: _Optional[str] = ..., bad_input: bool = ...) -> None: ...
+
+class LeaveReply(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
