@@ -1,0 +1,1 @@
+"""What actors and the learner both need: spaces, chunks, snapshots, networks and policies."""

@@ -1,0 +1,121 @@
+"""What every policy does, whichever algorithm trains it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from greenroom.common.chunks import Cell
+from greenroom.common.distributions import forbid
+from greenroom.common.networks import Network
+from greenroom.common.policies.spec import PolicySpec
+from greenroom.common.preprocessing import Preprocessor, Tensors
+from greenroom.common.spaces import Actions
+
+
+@dataclass(frozen=True)
+class Exploration:
+    """How to act when not greedy. Each family adds its own kind of noise."""
+
+    generator: torch.Generator
+    epsilon: Tensor | None = None
+    """Each env's chance of a uniformly random action."""
+
+
+class Decision(NamedTuple):
+    action: Tensor
+    extras: Tensors
+    state: Tensors
+
+
+class ActionScale(nn.Module):
+    """From the policy's actions (choices from 0, ranges of [-1, 1]) to the env's."""
+
+    centre: Tensor
+    radius: Tensor
+    low: Tensor
+    high: Tensor
+
+    def __init__(self, actions: Actions, limit: float | None) -> None:
+        super().__init__()
+        self.continuous = actions.kind == "box"
+        if not self.continuous:
+            self.register_buffer("centre", torch.tensor(actions.starts), persistent=False)
+            return
+        low, high = actions.bounds(limit)
+        bounded = actions.bounded(limit)
+        start, end = np.where(bounded, low, -1.0), np.where(bounded, high, 1.0)
+        values = {"centre": (start + end) / 2, "radius": (end - start) / 2, "low": low, "high": high}
+        for name, value in values.items():
+            self.register_buffer(name, torch.tensor(value).float(), persistent=False)
+
+    def forward(self, action: Tensor) -> Tensor:
+        if self.continuous:
+            return torch.addcmul(self.centre, self.radius, action).clamp(self.low, self.high)
+        return action + self.centre
+
+
+class Policy(nn.Module):
+    """Acts for a batch of envs. A family supplies the network's outputs and `choose`."""
+
+    network: Network
+
+    def __init__(self, spec: PolicySpec) -> None:
+        super().__init__()
+        self.spec = spec
+        self.preprocess = Preprocessor(spec.spaces, spec.network)
+        self.scale = ActionScale(spec.spaces.actions, spec.action_limit)
+        self.extras: dict[str, Cell] = {}
+        self._stacked = spec.spaces.observations if spec.network.frame_stack > 1 else {}
+
+    def choose(self, features: Tensor, mask: Tensor | None, generator: torch.Generator | None) -> tuple[Tensor, Tensors]:
+        """An action and its extras: the greedy one if there is no generator."""
+        raise NotImplementedError
+
+    def initial_state(self, envs: int) -> Tensors:
+        """The frames of each stacked leaf, under the leaf's name, and the recurrent `state`."""
+        network = self.spec.network
+        state = {
+            name: torch.zeros(envs, network.frame_stack, *leaf.shape, dtype=getattr(torch, leaf.dtype))
+            for name, leaf in self._stacked.items()
+        }
+        return state | ({"state": torch.zeros(envs, network.state_size)} if network.state_size else {})
+
+    def forward(
+        self, observation: Tensors, first: Tensor, state: Tensors, exploration: Exploration | None = None
+    ) -> Decision:
+        """`observation` has `[B, ...]` leaves, and a `mask` if the env gives one. `scale` makes the action env-ready."""
+        after = {name: _push(state[name], observation[name], first) for name in self._stacked}
+        inputs = self.preprocess.forward(after or observation)
+        if self.network.core is None:
+            features = self.network.features(inputs)
+        else:
+            row = {key: x.unsqueeze(0) for key, x in inputs.items()}
+            features = after["state"] = self.network.features(row, first.unsqueeze(0), state["state"])[0]
+        mask = observation.get("mask")
+        action, extras = self.choose(features, mask, exploration.generator if exploration else None)
+        if exploration is not None and exploration.epsilon is not None:
+            action = self._sometimes_uniform(action, mask, exploration.epsilon, exploration.generator)
+        return Decision(action, extras, after)
+
+    def _sometimes_uniform(
+        self, action: Tensor, mask: Tensor | None, epsilon: Tensor, generator: torch.Generator
+    ) -> Tensor:
+        actions, envs = self.spec.spaces.actions, len(action)
+        chosen = torch.rand(envs, generator=generator) < epsilon
+        if actions.kind == "box":
+            return torch.where(chosen[:, None], 2 * torch.rand(action.shape, generator=generator) - 1, action)
+        scores = forbid(torch.rand(envs, sum(actions.counts), generator=generator), mask)
+        if actions.kind == "discrete":
+            return torch.where(chosen, scores.argmax(-1), action)
+        uniform = torch.stack([part.argmax(-1) for part in scores.split_with_sizes(actions.counts, -1)], -1)
+        return torch.where(chosen[:, None], uniform, action)
+
+
+def _push(frames: Tensor, frame: Tensor, first: Tensor) -> Tensor:
+    """The `[B, stack, ...]` frames, oldest first, after one more. An episode starts with copies of its first."""
+    frame = frame.unsqueeze(1)
+    older = torch.where(first.reshape(-1, *[1] * (frames.ndim - 1)), frame, frames[:, 1:])
+    return torch.cat([older, frame], 1)

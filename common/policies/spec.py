@@ -1,0 +1,58 @@
+"""The plain data from which any process rebuilds a policy."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from greenroom.common.record import Record
+from greenroom.common.spaces import Spaces
+
+Width = Annotated[int, Field(ge=1, le=16_384)]
+Activation = Literal["relu", "tanh", "elu", "silu"]
+Init = Literal["fan_in", "orthogonal", "xavier", "normalized_rows"]
+
+
+class NetworkSpec(Record):
+    """A network's shape. The settings of the same names explain the fields."""
+
+    hidden: Annotated[tuple[Width, ...], Field(max_length=16)] = (64, 64)
+    activation: Activation = "relu"
+    layer_norm: bool = False
+    init: Init = "fan_in"
+    encoder: str | None = None
+    frame_stack: Annotated[int, Field(ge=1, le=64)] = 1
+    normalize_observations: bool = True
+    state_size: Annotated[int, Field(ge=0, le=16_384)] = 0
+    """The width of the GRU core; 0 is no core."""
+
+
+class QValuesSpec(Record):
+    family: Literal["q_values"] = "q_values"
+    head: Literal["scalar", "categorical", "quantile"] = "scalar"
+    atoms: Width = 1
+    """Outputs per action."""
+    dueling: bool = True
+    noise_scale: float = 0.0
+    """The initial scale of noisy layers; 0 is plain layers."""
+
+
+class DeterministicSpec(Record):
+    family: Literal["deterministic"] = "deterministic"
+    noise: float
+    """The standard deviation of exploration noise, in the unit range."""
+
+
+class SquashedGaussianSpec(Record):
+    family: Literal["squashed_gaussian"] = "squashed_gaussian"
+
+
+class StochasticSpec(Record):
+    family: Literal["stochastic"] = "stochastic"
+    initial_std: Annotated[float, Field(gt=0)] = 1.0
+
+
+class PolicySpec(Record):
+    spaces: Spaces
+    network: NetworkSpec
+    output: QValuesSpec | DeterministicSpec | SquashedGaussianSpec | StochasticSpec = Field(discriminator="family")
+    action_limit: float | None = None

@@ -1,0 +1,30 @@
+"""SAC's policy: a Gaussian squashed into the unit range."""
+
+import torch
+from torch import Tensor
+
+from greenroom.common.distributions import squashed_gaussian
+from greenroom.common.networks import Network
+from greenroom.common.policies.base import Policy
+from greenroom.common.policies.spec import PolicySpec
+from greenroom.common.preprocessing import Tensors
+
+LOG_STD_RANGE = (-20.0, 2.0)
+
+
+class SquashedGaussianPolicy(Policy):
+    def __init__(self, spec: PolicySpec) -> None:
+        super().__init__(spec)
+        self.network = Network(self.preprocess.shapes, spec.network, 2 * spec.spaces.actions.size)
+
+    def sample(self, outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """A reparameterised action and its log-probability, from the network's outputs."""
+        mean, log_std = outputs.chunk(2, -1)
+        return squashed_gaussian(mean, log_std.clamp(*LOG_STD_RANGE), noise)
+
+    def choose(self, features: Tensor, mask: Tensor | None, generator: torch.Generator | None) -> tuple[Tensor, Tensors]:
+        mean, log_std = self.network.head.forward(features).chunk(2, -1)
+        if generator is None:
+            return mean.tanh(), {}
+        noise = torch.randn(mean.shape, generator=generator)
+        return torch.addcmul(mean, log_std.clamp(*LOG_STD_RANGE).exp(), noise).tanh(), {}

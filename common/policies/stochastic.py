@@ -1,0 +1,39 @@
+"""The policy of the policy-gradient agents: categorical or diagonal Gaussian, and it records its log-probability."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from greenroom.common.chunks import Cell
+from greenroom.common.distributions import Categorical, Distribution, Gaussian, MultiCategorical, forbid
+from greenroom.common.networks import Network
+from greenroom.common.policies.base import Policy
+from greenroom.common.policies.spec import PolicySpec, StochasticSpec
+from greenroom.common.preprocessing import Tensors
+
+
+class StochasticPolicy(Policy):
+    """A Gaussian action is recorded as it was sampled, and clipped only on its way to the env."""
+
+    def __init__(self, spec: PolicySpec, output: StochasticSpec) -> None:
+        super().__init__(spec)
+        self.actions = actions = spec.spaces.actions
+        self.extras = {"log_prob": Cell()}
+        self.network = Network(self.preprocess.shapes, spec.network, sum(actions.counts) or actions.size)
+        if actions.kind == "box":
+            self.log_std = nn.Parameter(torch.full((actions.size,), math.log(output.initial_std)))
+
+    def distribution(self, features: Tensor, mask: Tensor | None) -> Distribution:
+        outputs = self.network.head.forward(features)
+        if self.actions.kind == "box":
+            return Gaussian(outputs, self.log_std)
+        logits = forbid(outputs, mask)
+        return Categorical(logits) if self.actions.kind == "discrete" else MultiCategorical(logits, self.actions.counts)
+
+    def choose(self, features: Tensor, mask: Tensor | None, generator: torch.Generator | None) -> tuple[Tensor, Tensors]:
+        distribution = self.distribution(features, mask)
+        if generator is None:
+            return distribution.mode(), {}
+        action = distribution.sample(generator)
+        return action, {"log_prob": distribution.log_prob(action)}

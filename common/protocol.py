@@ -1,0 +1,80 @@
+"""What both ends of the protocol agree on beyond the .proto files: timing, limits, and snapshots in parts."""
+
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from greenroom.common.errors import MalformedError
+from greenroom.proto.control_pb2 import SnapshotPart
+
+PROTOCOL_VERSION = 1
+
+HEARTBEAT_SECONDS = 0.5
+LEASE_SECONDS = 4.0
+"""An actor that has been silent for this long loses its credits and its evaluation."""
+
+MAX_HEADER_BYTES = 1 << 16
+MAX_INFO_KEYS = 32
+MAX_INFO_KEY_LENGTH = 64
+MAX_SNAPSHOT_BYTES = 1 << 31
+PART_BYTES = 1 << 20
+
+_KEEPALIVE = [
+    ("grpc.keepalive_time_ms", 5_000),
+    ("grpc.keepalive_timeout_ms", 10_000),
+    # Without these two, pings never notice a frozen peer.
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.http2.ping_timeout_ms", 10_000),
+]
+CHANNEL_OPTIONS = [
+    *_KEEPALIVE,
+    ("grpc.enable_http_proxy", 0),  # or $http_proxy captures even loopback
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1_000),
+]
+SERVER_OPTIONS = [
+    *_KEEPALIVE,
+    ("grpc.http2.min_ping_interval_without_data_ms", 1_000),
+    ("grpc.so_reuseport", 0),  # or two learners share a port silently
+]
+
+
+@dataclass(frozen=True)
+class Published:
+    """An encoded snapshot, which all its readers share."""
+
+    run_id: str
+    version: int
+    data: bytes
+
+    @cached_property
+    def parts(self) -> list[SnapshotPart]:
+        checksum, size = zlib.crc32(self.data), len(self.data)
+        return [
+            SnapshotPart(
+                run_id=self.run_id,
+                version=self.version,
+                total_bytes=size,
+                checksum=checksum,
+                data=self.data[offset : offset + PART_BYTES],
+            )
+            for offset in range(0, size, PART_BYTES)
+        ]
+
+
+def assemble(parts: Iterable[SnapshotPart]) -> Iterator[Published]:
+    """The whole snapshots in a stream of parts."""
+    pieces: list[bytes] = []
+    size = 0
+    for part in parts:
+        if part.total_bytes > MAX_SNAPSHOT_BYTES:
+            raise MalformedError(f"a snapshot of {part.total_bytes:,} bytes is past the limit of {MAX_SNAPSHOT_BYTES:,}")
+        pieces.append(part.data)
+        size += len(pieces[-1])
+        if size >= part.total_bytes:
+            data = b"".join(pieces)
+            if size != part.total_bytes or zlib.crc32(data) != part.checksum:
+                raise MalformedError(f"snapshot {part.version} does not match its checksum")
+            yield Published(part.run_id, part.version, data)
+            pieces, size = [], 0

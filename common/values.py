@@ -1,0 +1,124 @@
+"""Values as people type them, read the same way from a flag and from a file."""
+
+import json
+import re
+import tomllib
+from collections.abc import Iterable
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from greenroom.common.errors import UsageError
+
+MAX_CONFIG_BYTES = 1 << 20
+
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
+_SUFFIXES = {"k": 10**3, "K": 10**3, "M": 10**6}
+_NUMBER = re.compile(r"[+-]?(?!0\d)(\d+(_\d+)*\.?\d*|\.\d+)([eE][+-]?\d{1,3})?")
+_ASSIGNMENT = re.compile(r"""^(\s*[\w.\-"' ]+=\s*)(.*?)(\s+#.*)?$""")
+_NONE = {"none": True}  # TOML has no null, so a file spells it as this table
+
+
+def parse_value(text: str) -> Any:
+    """A number (`1e6`, `1_000`, `100k`), a truth value, None, a list or a table; anything else stays text."""
+    word = text.strip()
+    if word.lower() in _WORDS:
+        return _WORDS[word.lower()]
+    if _NUMBER.fullmatch(word):
+        return _number(word)
+    if word[-1:] in _SUFFIXES and _NUMBER.fullmatch(word[:-1]):
+        count = Decimal(word[:-1]) * _SUFFIXES[word[-1]]
+        return int(count) if count == int(count) else text
+    if word[:1] + word[-1:] not in ("[]", "()", "{}", '""', "''") or len(word) < 2:
+        return text
+    bracketed = f"[{word[1:-1]}]" if word[0] == "(" else word
+    try:
+        return tomllib.loads(f"value = {bracketed}", parse_float=_number)["value"]
+    except (tomllib.TOMLDecodeError, RecursionError):
+        if bracketed[0] == "[" and not re.search(r"""[\[\]{}"']""", bracketed[1:-1]):
+            return [parse_value(item.strip()) for item in bracketed[1:-1].split(",") if item.strip()]
+        try:
+            return json.loads(word, parse_float=_number)
+        except (ValueError, RecursionError):
+            return text
+
+
+def _number(text: str) -> int | float:
+    """`1e6` and `2.5e5` are counts; `1.0` and `3e-4` are not."""
+    if re.fullmatch(r"[+-]?[\d_]+", text):
+        return int(text)
+    number = float(text)
+    return int(number) if "e" in text.lower() and number.is_integer() and abs(number) < 2**53 else number
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """`KEY=VALUE` flags as a dict."""
+    values = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals or not key.strip():
+            raise UsageError(f"--set takes KEY=VALUE, such as gamma=0.98, not {assignment!r}.")
+        values[key.strip()] = parse_value(text)
+    return values
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """A TOML file, however it was saved, in which a value may also be written as it would be in a flag."""
+    lines = _read_text(path).replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    for _ in range(100):
+        try:
+            values: dict[str, Any] = _replace(tomllib.loads("\n".join(lines), parse_float=_number), _NONE, None)
+            return values
+        except RecursionError:
+            raise UsageError(f"{path} is nested too deeply.") from None
+        except tomllib.TOMLDecodeError as error:
+            place = re.search(r"at line (\d+)", str(error))
+            index = int(place[1]) - 1 if place else len(lines) - 1
+            mended = _as_toml(lines[index])
+            if mended == lines[index]:
+                raise UsageError(f"{path} is not valid TOML: {error}. Write one `key = value` a line.") from None
+            lines[index] = mended
+    raise UsageError(f"{path} is not valid TOML: too many of its values lack quotes.")
+
+
+def config_text(values: dict[str, Any]) -> str:
+    """The TOML that `read_config` reads back as `values`."""
+    import tomli_w
+
+    return tomli_w.dumps(_replace(values, None, _NONE))
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_CONFIG_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read the config file {path}: {error.strerror}.") from None
+    if len(data) > MAX_CONFIG_BYTES:
+        raise UsageError(f"{path} is larger than {MAX_CONFIG_BYTES:,} bytes, so it cannot be a config file.")
+    try:
+        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"Line {line} of {path} is not UTF-8. Save the file as UTF-8.") from None
+
+
+def _as_toml(line: str) -> str:
+    """Rewrite an assignment whose value TOML refuses, such as `steps = 100k`."""
+    match = _ASSIGNMENT.match(line)
+    if not match or not match[2]:
+        return line
+    value = parse_value(match[2].strip())
+    if isinstance(value, dict) or (isinstance(value, str) and re.search(r"""["'“”‘’\[\]{}=]""", value)):  # noqa: RUF001
+        return line  # a broken string, list or table: taking it for text would hide the mistake
+    return match[1] + ("{none = true}" if value is None else json.dumps(value, ensure_ascii=False))
+
+
+def _replace(value: Any, old: Any, new: Any) -> Any:
+    if value == old:
+        return new
+    if isinstance(value, dict):
+        return {key: _replace(item, old, new) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_replace(item, old, new) for item in value]
+    return value
