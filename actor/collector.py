@@ -1,0 +1,86 @@
+"""The acting loop: one credit in, one chunk out."""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+import torch
+
+from greenroom.actor.env_group import EnvGroup, Episode
+from greenroom.actor.writer import ChunkWriter
+from greenroom.common.chunks import Layout
+from greenroom.common.policies.base import Exploration, Policy
+from greenroom.common.protocol import MAX_INFO_KEY_LENGTH, MAX_INFO_KEYS
+from greenroom.common.spaces import Arrays
+from greenroom.proto import data_pb2 as data
+
+
+def tally(episodes: Iterable[Episode]) -> data.Episodes:
+    totals = data.Episodes()
+    for episode in episodes:
+        totals.count += 1
+        totals.return_sum += episode.score
+        totals.length_sum += episode.length
+        for name, value in episode.info.items():
+            key = name[:MAX_INFO_KEY_LENGTH].encode(errors="replace").decode()
+            if key in totals.info or len(totals.info) < MAX_INFO_KEYS:
+                totals.info[key].count += 1
+                totals.info[key].sum += value
+    return totals
+
+
+class Collector:
+    """Runs the policy in a started group of envs. `check_in` is called at every row, and raises to give up."""
+
+    def __init__(
+        self, group: EnvGroup, policy: Policy, layout: Layout, seed: int, check_in: Callable[[], None] = lambda: None
+    ) -> None:
+        self._group, self._policy, self._layout, self._check_in = group, policy, layout, check_in
+        self._writer = ChunkWriter(layout, group.row)
+        self._state = policy.initial_state(len(group.envs))
+        self._generator = torch.Generator().manual_seed(seed)
+        self._rng = np.random.default_rng(seed)
+        self._rungs = np.array([self._rung() for _ in group.envs], np.float32)
+
+    @torch.inference_mode()
+    def collect(self, credit: data.Credit) -> tuple[data.Header, Arrays]:
+        group, writer, columns = self._group, self._writer, credit.columns
+        row = {name: tensor[:columns] for name, tensor in group.tensors.items()}
+        state = {name: tensor[:columns] for name, tensor in self._state.items()}
+        epsilon = np.maximum(self._rungs[:columns] * credit.ladder, credit.epsilon)
+        exploration = Exploration(self._generator, torch.from_numpy(epsilon) if epsilon.any() else None)
+        episodes = []
+        for _ in range(self._layout.stride):
+            self._check_in()
+            action, extras, after = self._policy.forward(row, row["first"], state, exploration)
+            decided = {"action": action, **extras} | ({"state": state["state"]} if "state" in state else {})
+            writer.amend({name: tensor.numpy() for name, tensor in decided.items()}, columns)
+            state = after
+            for episode in group.advance(self._policy.scale.forward(action).numpy(), range(columns)):
+                episodes.append(episode)
+                if episode.fault:
+                    writer.end_episode(episode.env)
+                if credit.ladder:
+                    self._rungs[episode.env] = self._rung()
+                    epsilon[episode.env] = max(self._rungs[episode.env], credit.epsilon)
+            writer.append(group.row, columns)
+        for name, tensor in state.items():
+            self._state[name][:columns] = tensor
+        faults = [episode.fault for episode in episodes if episode.fault]
+        header = data.Header(
+            sequence=credit.sequence,
+            columns=columns,
+            episodes=tally(episode for episode in episodes if not episode.fault),
+            faults=len(faults),
+            fault=faults[-1][:200] if faults else "",
+        )
+        return header, writer.cut(columns)
+
+    def end_episodes(self) -> None:
+        """Cut every episode short, because the envs are about to be used for something else."""
+        for index, recorder in enumerate(self._group.recorders):
+            recorder.cut()
+            self._writer.end_episode(index)
+
+    def _rung(self) -> float:
+        """An epsilon from the ladder of Horgan et al. (2018), drawn per episode where they fix one per actor."""
+        return float(0.4 ** (1 + 7 * self._rng.random()))

@@ -1,0 +1,104 @@
+"""Reading an environment's spaces, and finding its action mask."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from pydantic import ValidationError
+
+from greenroom.common.boundary import MASK_KEY
+from greenroom.common.errors import UsageError
+from greenroom.common.spaces import MAX_DEPTH, MAX_LEAVES, Actions, Leaf, Spaces
+
+Env = gym.Env[Any, Any]
+MaskFinder = Callable[[Env, Any, Any], Any]
+Path = tuple[str | int, ...]
+
+SMALLEST_IMAGE_SIDE = 5
+_KEPT_DTYPES = ("bool", "uint8", "int8", "int16", "int32", "int64")
+
+
+def describe(env: Env, masked: bool = False) -> Spaces:
+    for name in ("observation_space", "action_space"):
+        if getattr(env, name, None) is None:
+            raise UsageError(f"The env has no {name}. Set it in __init__ to one of gymnasium.spaces.")
+    leaves = tuple(_leaves(env.observation_space, ()))
+    if not 1 <= len(leaves) <= MAX_LEAVES:
+        raise UsageError(f"The observation has {len(leaves)} parts, and greenroom takes 1 to {MAX_LEAVES}.")
+    actions = _checked(Actions, "The action space", **_action_fields(env.action_space))
+    return Spaces(leaves=leaves, actions=actions, masked=masked and actions.kind != "box")
+
+
+def mask_finder(env: Env, observation: Any, info: Any) -> MaskFinder | None:
+    """How to get this env's mask from `(env, observation, info)`, judged from a first reset; None if it has none."""
+    if isinstance(info, Mapping) and MASK_KEY in info:
+        return lambda env, observation, info: info.get(MASK_KEY)
+    if isinstance(observation, Mapping) and MASK_KEY in observation:
+        return lambda env, observation, info: observation.get(MASK_KEY)
+    if env.has_wrapper_attr("action_masks"):
+        return lambda env, observation, info: env.get_wrapper_attr("action_masks")()
+    return None
+
+
+def _leaves(space: gym.Space[Any], path: Path) -> Iterator[Leaf]:
+    label = "observation" + "".join(f"[{step!r}]" for step in path)
+    if len(path) > MAX_DEPTH:
+        raise UsageError(f"{label} is nested more than {MAX_DEPTH} deep. Flatten it with a wrapper.")
+    if isinstance(space, spaces.Dict):
+        for key in sorted(space.spaces, key=str):  # two equal Dicts may list their keys in different orders
+            yield from _leaves(space.spaces[key], (*path, key))
+    elif isinstance(space, spaces.Tuple):
+        for index, part in enumerate(space.spaces):
+            yield from _leaves(part, (*path, index))
+    elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        yield _checked(Leaf, label, path=path, kind="categorical", shape=space.shape, dtype="int64", **_choices(space))
+    elif isinstance(space, spaces.MultiBinary):
+        yield _checked(Leaf, label, path=path, kind="binary", shape=space.shape, dtype="int8")
+    elif isinstance(space, spaces.Box):
+        if 0 not in space.shape:
+            yield _checked(Leaf, label, path=path, shape=space.shape, **_box_fields(space))
+    else:
+        raise UsageError(
+            f"{label} is a {type(space).__name__} space, which a network cannot read. Wrap the env so that it gives "
+            "Box, Discrete, MultiDiscrete or MultiBinary values, alone or in a Dict or Tuple."
+        )
+
+
+def _box_fields(space: spaces.Box) -> dict[str, Any]:
+    shape, dtype = space.shape, np.dtype(space.dtype)
+    channels = "none" if len(shape) != 3 else "first" if shape[0] < shape[-1] else "last"
+    sides = {"none": shape, "first": shape[1:], "last": shape[:-1]}[channels]
+    if len(sides) == 2 and min(sides) >= SMALLEST_IMAGE_SIDE and space.low.min() >= 0 and 0 < space.high.max() <= 255:
+        stored = "float32" if dtype.kind == "f" else "uint8"
+        return {"kind": "image", "dtype": stored, "channels": channels, "brightest": float(space.high.max())}
+    return {"kind": "vector", "dtype": dtype.name if dtype.name in _KEPT_DTYPES else "float32"}
+
+
+def _action_fields(space: gym.Space[Any]) -> dict[str, Any]:
+    if not isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        raise UsageError(
+            f"The action space is a {type(space).__name__}, and greenroom acts in Box, Discrete, MultiDiscrete and "
+            "MultiBinary spaces. Convert it with a gymnasium.ActionWrapper."
+        )
+    fields: dict[str, Any] = {"shape": space.shape, "dtype": np.dtype(space.dtype).name}
+    if isinstance(space, spaces.Box):
+        low, high = ([float(x) if np.isfinite(x) else None for x in side.flat] for side in (space.low, space.high))
+        return fields | {"kind": "box", "low": low, "high": high}
+    if isinstance(space, spaces.MultiBinary):
+        size = int(np.prod(space.shape))
+        return fields | {"kind": "multi_discrete", "counts": [2] * size, "starts": [0] * size}
+    return fields | {"kind": "discrete" if isinstance(space, spaces.Discrete) else "multi_discrete"} | _choices(space)
+
+
+def _choices(space: "spaces.Discrete[Any] | spaces.MultiDiscrete") -> dict[str, Any]:
+    counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
+    return {"counts": np.ravel(counts).tolist(), "starts": np.ravel(space.start).tolist()}
+
+
+def _checked(record: Any, label: str, **fields: Any) -> Any:
+    try:
+        return record(**fields)
+    except ValidationError as error:
+        raise UsageError(f"{label} is not supported: {error.errors()[0]['msg'].removeprefix('Value error, ')}.") from None

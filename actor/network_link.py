@@ -1,0 +1,184 @@
+"""An actor's link to a learner in another process: gRPC to join and for snapshots, ZMQ for chunks and jobs."""
+
+import os
+import secrets
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import grpc
+
+from greenroom.actor.link import RunOver
+from greenroom.actor.outbox import Outbox
+from greenroom.common.addresses import find_learner
+from greenroom.common.client import CALL_SECONDS, Client
+from greenroom.common.errors import RunError, UsageError
+from greenroom.common.protocol import HEARTBEAT_SECONDS, PROTOCOL_VERSION, Published
+from greenroom.common.spaces import Arrays
+from greenroom.common.watcher import Watcher
+from greenroom.proto import control_pb2 as control
+from greenroom.proto import data_pb2 as data
+
+RETRY_SECONDS = 0.2
+REMINDER_SECONDS = 10.0
+FLUSH_SECONDS = 2.0
+
+
+class NetworkLink:
+    """The acting thread uses the socket when it has something to send or waits for a job. In between, a second
+    thread keeps the lease alive, however slow the env is."""
+
+    def __init__(self, learner: str, say: Callable[[str], None], patience_seconds: float | None = None) -> None:
+        self._learner, self._say, self._patience_seconds = learner, say, patience_seconds
+        self._who = {"actor_id": secrets.token_hex(8), "name": f"{socket.gethostname()}/{os.getpid()}"}
+        self._client: Client | None = None
+        self._watcher: Watcher | None = None
+        self._outbox = Outbox(self._who["actor_id"])
+        self._request = control.AdmitRequest(actor_id=self._who["actor_id"], name=self._who["name"])
+        self._reply = data.Reply()
+        self._lock = threading.Lock()
+        self._closed = threading.Event()
+        self._keeper = threading.Thread(target=self._keep_alive, name="heartbeat", daemon=True)
+        self._ending: Exception | None = None
+
+    def join(self) -> control.Assignment:
+        request = control.JoinRequest(protocol_version=PROTOCOL_VERSION, **self._who)
+        assignment: control.Assignment = self._insist("Join", request)
+        self._request.run_id = assignment.run_id
+        return assignment
+
+    def admit(self, request: control.AdmitRequest) -> control.Admission:
+        self._request.MergeFrom(request)
+        admission = self._enter()
+        self._request.envs = admission.envs
+        self._keeper.start()
+        return admission
+
+    def next_job(self) -> data.Credit | data.EvaluationJob:
+        wait_seconds = 0.0
+        while True:
+            with self._lock:
+                self.check_in()
+                self._exchange(wait_seconds)
+                reply, outbox = self._reply, self._outbox
+                for credit in reply.credits:
+                    if credit.sequence == outbox.sent + 1:
+                        return credit
+                if reply.HasField("evaluation") and outbox.result is None:
+                    return reply.evaluation
+            wait_seconds = HEARTBEAT_SECONDS / 2
+
+    def newest(self, min_version: int) -> Published:
+        while True:
+            self.check_in()
+            assert self._watcher is not None
+            if published := self._watcher.wait_for(min_version, HEARTBEAT_SECONDS):
+                return published
+
+    def exact(self, version: int) -> Published | None:
+        assert self._client is not None
+        with suppress(RunError):
+            if published := self._client.snapshot(version):
+                return published
+        time.sleep(RETRY_SECONDS)  # the next reply withdraws the job, or the silence shows that the learner is gone
+        return None
+
+    def send(self, header: data.Header, chunk: Arrays) -> None:
+        with self._lock:
+            self._outbox.send(header, chunk)
+
+    def report(self, result: data.EvaluationResult) -> None:
+        with self._lock:
+            self._outbox.result = result
+            self._outbox.heartbeat()
+
+    def check_in(self) -> None:
+        if self._ending is not None:
+            raise self._ending
+
+    def leave(self, error: str = "", bad_input: bool = False) -> None:
+        """Flush, say goodbye and close."""
+        self._closed.set()
+        if self._keeper.ident is not None:
+            self._keeper.join()
+            deadline, outbox = time.monotonic() + FLUSH_SECONDS, self._outbox
+            while outbox.acknowledged < outbox.sent and self._ending is None and time.monotonic() < deadline:
+                if any(reply.finished for reply in outbox.replies(RETRY_SECONDS)):
+                    break
+        if self._client is not None and self._request.run_id:
+            request = control.LeaveRequest(actor_id=self._request.actor_id, error=error[-8000:], bad_input=bad_input)
+            with suppress(grpc.RpcError):
+                self._client.actors.Leave(request, timeout=CALL_SECONDS if error else FLUSH_SECONDS)
+        self._disconnect()
+        self._outbox.close()
+
+    def _keep_alive(self) -> None:
+        while not self._closed.wait(HEARTBEAT_SECONDS / 2) and self._ending is None:
+            if self._lock.acquire(blocking=False):
+                try:
+                    self._exchange(0)
+                except Exception as error:  # the acting thread raises it
+                    self._ending = error
+                finally:
+                    self._lock.release()
+
+    def _exchange(self, wait_seconds: float) -> None:
+        rejoin = False
+        for reply in self._outbox.replies(wait_seconds):
+            if reply.finished:
+                self._ending = RunOver()
+                raise self._ending
+            self._reply, rejoin = reply, rejoin or reply.rejoin
+        result = self._outbox.result
+        if result is not None and result.version != self._reply.evaluation.version:
+            self._outbox.result = None
+        if rejoin or self._outbox.silent:
+            self._enter()
+
+    def _enter(self) -> control.Admission:
+        self._request.acknowledged = self._outbox.acknowledged
+        admission: control.Admission = self._insist("Admit", self._request)
+        assert self._client is not None
+        self._watcher = self._watcher or Watcher(self._client, self._request.run_id)
+        self._reply = data.Reply()
+        self._outbox.connect(self._client.address.host, admission.data_port)
+        return admission
+
+    def _insist(self, method: str, request: Any) -> Any:
+        """Call until a learner answers. One that was named by its run folder may have moved."""
+        started = time.monotonic()
+        remind_at = started + 1.0
+        while not self._closed.is_set():
+            address = find_learner(self._learner)
+            if address is not None and (self._client is None or self._client.address != address):
+                watcher = self._watcher
+                self._disconnect()
+                self._client = Client(address)
+                self._watcher = watcher and Watcher(self._client, self._request.run_id)
+            try:
+                if self._client is not None:
+                    answer = getattr(self._client.actors, method)(request, timeout=CALL_SECONDS)
+                    if answer.finished:
+                        raise RunOver
+                    return answer
+            except grpc.RpcError as error:
+                assert self._client is not None
+                if isinstance(explained := self._client.explain(error), UsageError):
+                    raise explained from None
+            now = time.monotonic()
+            if self._patience_seconds is not None and now - started > self._patience_seconds:
+                raise RunError(f"No learner answered at {self._learner} in {self._patience_seconds:g} s.")
+            if now > remind_at:
+                self._say(f"Waiting for a learner at {self._learner}.")
+                remind_at = now + REMINDER_SECONDS
+            time.sleep(RETRY_SECONDS)
+        raise RunOver
+
+    def _disconnect(self) -> None:
+        if self._watcher is not None:
+            self._watcher.close()
+        if self._client is not None:
+            self._client.close()
