@@ -1,0 +1,1 @@
+"""Algorithms and their maths. They know nothing of sockets, stores or environments."""

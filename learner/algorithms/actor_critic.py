@@ -1,0 +1,101 @@
+"""What PPO, A2C and IMPALA share: a stochastic policy with a value function, and scaled rewards."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor, nn
+
+from greenroom.common.distributions import Distribution
+from greenroom.common.layers import MLP
+from greenroom.common.networks import Network
+from greenroom.common.policies.spec import Activation, Init, PolicySpec, StochasticSpec, Width
+from greenroom.common.policies.stochastic import StochasticPolicy
+from greenroom.common.preprocessing import Tensors
+from greenroom.common.spaces import Array, Arrays, Spaces
+from greenroom.learner.algorithms.moments import RunningMoments
+from greenroom.learner.algorithms.returns import discounted_sum
+from greenroom.learner.algorithms.settings import NonNegative, Positive, RolloutSettings
+from greenroom.learner.windows import Transitions, Windows
+
+ADAM_EPS = 1e-5
+LARGEST_SCALED_REWARD = 10.0
+
+
+class ActorCriticSettings(RolloutSettings):
+    activation: Activation = "tanh"
+    init: Init = "orthogonal"
+    max_grad_norm: Positive | None = 0.5
+
+    recurrent: bool = False
+    """Give the policy a GRU, for envs in which one observation does not tell all."""
+    state_size: Width = 64
+    """The width of the GRU."""
+    entropy_weight: NonNegative = 0.0
+    """The bonus for an undecided policy."""
+    value_weight: Positive = 0.5
+    """The weight of the value function's squared error."""
+    scale_rewards: bool = True
+    """Divide rewards by the running root mean square of their discounted sums."""
+    initial_std: Positive = 1.0
+    """The deviation of a Gaussian policy at the start, where an action's range is [-1, 1]."""
+
+    def unused(self) -> dict[str, str]:
+        return {} if self.recurrent else {"state_size": "recurrent=false"}
+
+    def policy(self, spaces: Spaces) -> StochasticPolicy:
+        output = StochasticSpec(initial_std=self.initial_std)
+        network = self.network().model_copy(update={"state_size": self.state_size * self.recurrent})
+        return StochasticPolicy(PolicySpec(spaces=spaces, network=network, output=output), output)
+
+
+class Outputs(NamedTuple):
+    distribution: Distribution
+    value: Tensor
+    features: Tensor
+
+
+class Critic(nn.Module):
+    """The value function: a tower of its own or, where features are costly (images, a GRU), a head on the policy's."""
+
+    def __init__(self, policy: StochasticPolicy) -> None:
+        super().__init__()
+        spec = policy.spec.network
+        self.shared = policy.spec.spaces.has_images or spec.state_size > 0
+        self.value: MLP | Network
+        if self.shared:
+            self.value = MLP(policy.network.feature_size, spec.hidden[-1:], spec, outputs=1)
+        else:
+            self.value = Network(policy.preprocess.shapes, spec, outputs=1, output_gain=1.0)
+
+    def forward(self, policy: StochasticPolicy, batch: Tensors) -> Outputs:
+        """Both sides' outputs. A recurrent policy needs `[T, B]` rows with `first` and `state`."""
+        inputs = policy.preprocess.forward(batch)
+        features = policy.network.features(inputs, batch.get("first"), batch.get("state"))
+        value = self.value.forward(features) if isinstance(self.value, MLP) else self.value.forward(inputs)
+        return Outputs(policy.distribution(features, batch.get("mask")), value.squeeze(-1), features)
+
+
+class RewardScale(RunningMoments):
+    def transitions(self, windows: Windows, settings: ActorCriticSettings) -> Transitions:
+        """A rollout's transitions, with rewards in the units that the value function is learned in."""
+        transitions = windows.transitions(settings.gamma, settings.clip_rewards)
+        if not settings.scale_rewards:
+            return transitions
+        self.add(discounted_sum(transitions.r_t, transitions.valid_t, settings.gamma)[transitions.valid_t])
+        scale = math.sqrt(self.variance.item() + self.mean.item() ** 2) or 1.0
+        return transitions._replace(r_t=(transitions.r_t / scale).clip(-LARGEST_SCALED_REWARD, LARGEST_SCALED_REWARD))
+
+
+def whole_rollout(windows: Windows) -> Arrays:
+    """What `Critic` needs for all the `[T + 1, B]` rows."""
+    seen = windows.observations(windows.index)
+    if windows.state is None:
+        return seen
+    return seen | {"first": windows.take("first", windows.index), "state": windows.state}
+
+
+def shares(valid: Array) -> Array:
+    """For `[updates, ...]` flags, weights that make a sum into each update's mean over what is valid."""
+    counts = valid.sum(tuple(range(1, valid.ndim)), keepdims=True)
+    return (valid / np.maximum(counts, 1)).astype(np.float32)

@@ -1,0 +1,73 @@
+"""The seam between the learner's loop and an algorithm."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import ClassVar, Generic, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import nn
+
+from greenroom.common.chunks import Window
+from greenroom.common.policies.base import Policy
+from greenroom.common.preprocessing import Tensors
+from greenroom.common.spaces import Array, Arrays, Spaces
+from greenroom.learner.algorithms.settings import AlgorithmSettings
+from greenroom.learner.windows import Windows
+
+S = TypeVar("S", bound=AlgorithmSettings)
+
+Update = Callable[[Tensors], Tensors]
+
+
+class Moment(NamedTuple):
+    """Where the run stands when data is prepared."""
+
+    updates: int
+    progress: float
+    """From 0 to 1."""
+    rng: np.random.Generator
+    """The source of all the randomness in an update."""
+
+    def schedule(self, start: float, decay: float, updates: int) -> Array:
+        """For each of a block's updates, a value that has lost the part `decay` of `start` when the run ends."""
+        return np.full(updates, start * (1 - decay * self.progress), np.float32)
+
+    def normal(self, *shape: int) -> Array:
+        return self.rng.standard_normal(shape, np.float32)
+
+
+class Algorithm(nn.Module, Generic[S]):
+    """A policy and how to improve it. All that changes in training is a parameter or a buffer of this module."""
+
+    settings_type: ClassVar[type[AlgorithmSettings]]
+    action_kinds: ClassVar[tuple[str, ...]]
+    """The action spaces that it fits: `discrete`, `multi_discrete` or `box`."""
+
+    policy: Policy
+    window: Window
+
+    def __init__(self, settings: S, spaces: Spaces, device: torch.device) -> None:
+        super().__init__()
+        self.settings, self.spaces, self.device = settings, spaces, device
+
+    def prepare(self, windows: Windows, moment: Moment) -> Iterator[Arrays]:
+        """The host's work: blocks of arrays whose first axis has an entry for each update.
+
+        Gathering, returns, shuffling, noise and schedules belong here, so that `update` can be captured whole.
+        """
+        raise NotImplementedError
+
+    def update(self, batch: Tensors) -> Tensors:
+        """One step, as a function of the module's state and the batch: static shapes, no `.item()`, no randomness.
+
+        Returns scalar metrics and, for replayed data, each window's `priority`.
+        """
+        raise NotImplementedError
+
+    def update_at(self, updates: int) -> Update:
+        """The step to take after so many updates, for an algorithm that has more than one kind."""
+        return self.update
+
+    def warnings(self, metrics: Mapping[str, float]) -> list[str]:
+        """What the user should hear about, given recent means of the metrics."""
+        return []

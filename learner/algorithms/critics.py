@@ -1,0 +1,49 @@
+"""What SAC, TD3 and DDPG share: critics of continuous actions, and the settings that go with them."""
+
+import torch
+from torch import Tensor, nn
+
+from greenroom.common.encoders import Shapes, build_encoder
+from greenroom.common.errors import UsageError
+from greenroom.common.layers import Ensemble
+from greenroom.common.policies.spec import NetworkSpec
+from greenroom.common.preprocessing import Tensors
+from greenroom.common.spaces import Spaces
+from greenroom.learner.algorithms.settings import Hidden, Positive, Rate, ReplaySettings, Rows
+
+
+class ContinuousSettings(ReplaySettings):
+    hidden: Hidden = (256, 256)
+    batch_size: Rows = 256
+
+    target_tau: Rate = 0.005
+    """The part of the way to the online networks that their targets move at each update."""
+    action_limit: Positive | None = None
+    """Act within plus or minus this, where the action space is wider or has no bounds."""
+
+    def check_bounds(self, spaces: Spaces) -> None:
+        if not spaces.actions.bounded(self.action_limit).all():
+            raise UsageError(
+                f"This algorithm spreads its actions over their whole range, and the env's is {spaces.actions}. "
+                "Give the range that matters, as in --set action_limit=1, or use --algo ppo."
+            )
+
+
+class Critics(nn.Module):
+    """Q-functions that share an encoder of their own, apart from the policy's."""
+
+    def __init__(self, count: int, shapes: Shapes, action_size: int, spec: NetworkSpec) -> None:
+        super().__init__()
+        self.encoder = build_encoder(shapes, spec)
+        self.ensemble = Ensemble(count, self.encoder.size + action_size, spec)
+
+    def forward(self, inputs: Tensors, action: Tensor) -> Tensor:
+        """`[count, B]` values."""
+        return self.ensemble.forward(torch.cat([self.encoder.forward(inputs), action], -1))
+
+
+def regression(q_tm1: Tensor, target: Tensor, weight: Tensor) -> tuple[Tensor, Tensors]:
+    """The weighted squared error of `[count, B]` values, with the priorities and metrics that come of it."""
+    error = q_tm1 - target
+    loss = (error.square() @ weight).sum()
+    return loss, {"priority": error.detach().abs().mean(0), "critic_loss": loss.detach(), "q": target.mean()}

@@ -1,0 +1,59 @@
+"""Losses and targets as pure functions. Each returns one value per sample."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+RESCALING_EPSILON = 1e-3
+
+
+def select(atoms: Tensor, action: Tensor) -> Tensor:
+    """From `[..., actions, atoms]`, the `[..., atoms]` of each sample's action."""
+    assert atoms.shape[:-2] == action.shape
+    return atoms.gather(-2, action[..., None, None].expand(*action.shape, 1, atoms.shape[-1])).squeeze(-2)
+
+
+def project(returns: Tensor, probabilities: Tensor, support: Tensor) -> Tensor:
+    """Share the mass at each of `[B, N]` returns between its two neighbours on an even `[N]` support (C51).
+
+    The upper neighbour is the lower plus one. The paper's ceiling would lose the mass that lands on an atom.
+    """
+    assert returns.shape == probabilities.shape
+    position = ((returns - support[0]) / (support[1] - support[0])).clamp(0, len(support) - 1)
+    below = position.floor().clamp_max(len(support) - 2)
+    upper_mass = probabilities * (position - below)
+    index = below.long()
+    return torch.zeros_like(returns).scatter_add(-1, index, probabilities - upper_mass).scatter_add(-1, index + 1, upper_mass)
+
+
+def quantile_huber(quantiles: Tensor, targets: Tensor, kappa: float) -> Tensor:
+    """Dabney et al. (2018), equation 10: the mean over `[B, M]` targets of the sum over `[B, N]` quantiles."""
+    assert quantiles.shape[:-1] == targets.shape[:-1]
+    count = quantiles.shape[-1]
+    tau = ((torch.arange(count, device=quantiles.device) + 0.5) / count).unsqueeze(-1)
+    predicted, target = torch.broadcast_tensors(quantiles.unsqueeze(-1), targets.unsqueeze(-2))  # [B, N, M]
+    weight = torch.where(target < predicted, 1 - tau, tau)
+    return (weight * functional.smooth_l1_loss(predicted, target, reduction="none", beta=kappa)).mean(-1).sum(-1)
+
+
+def soft_target(reward: Tensor, discount: Tensor, q_t: Tensor, log_prob_t: Tensor, temperature: Tensor) -> Tensor:
+    """SAC's target (Haarnoja et al., 2018) from the `[critics, B]` values of a next action."""
+    assert reward.shape == discount.shape == q_t.shape[1:] == log_prob_t.shape
+    return torch.addcmul(reward, discount, torch.addcmul(q_t.amin(0), temperature, log_prob_t, value=-1))
+
+
+def clipped_objective(ratio: Tensor, advantage: Tensor, clip: Tensor) -> Tensor:
+    """PPO's surrogate (Schulman et al., 2017, equation 7), to be maximised."""
+    assert ratio.shape == advantage.shape
+    return torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
+
+
+def rescale(value: Tensor) -> Tensor:
+    """`h` of Pohlen et al. (2018), which tames large values without clipping rewards."""
+    return value.sign() * ((value.abs() + 1).sqrt() - 1) + RESCALING_EPSILON * value
+
+
+def unrescale(value: Tensor) -> Tensor:
+    """The inverse of `rescale`, with the quadratic's root in the form that does not cancel in float32."""
+    c = value.abs() + (1 + RESCALING_EPSILON)
+    return value.sign() * ((2 * c / (1 + (1 + 4 * RESCALING_EPSILON * c).sqrt())).square() - 1)

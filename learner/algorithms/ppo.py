@@ -1,0 +1,157 @@
+"""PPO (Schulman et al., 2017), and A2C (Mnih et al., 2016), which is PPO's single step on a whole rollout."""
+
+from collections.abc import Iterator
+from typing import Annotated, Self, TypeVar
+
+import numpy as np
+import torch
+from pydantic import Field, model_validator
+from torch import Tensor
+
+from greenroom.common.chunks import Window
+from greenroom.common.policies.stochastic import StochasticPolicy
+from greenroom.common.preprocessing import Tensors
+from greenroom.common.spaces import Array, Arrays, Spaces
+from greenroom.learner.algorithms.actor_critic import (
+    ADAM_EPS,
+    ActorCriticSettings,
+    Critic,
+    RewardScale,
+    shares,
+    whole_rollout,
+)
+from greenroom.learner.algorithms.base import Algorithm, Moment
+from greenroom.learner.algorithms.losses import clipped_objective
+from greenroom.learner.algorithms.optimize import Adam
+from greenroom.learner.algorithms.returns import generalized_advantages
+from greenroom.learner.algorithms.settings import Fraction, Positive, Rows
+from greenroom.learner.windows import Windows
+
+
+class A2cSettings(ActorCriticSettings):
+    rollout_steps: Rows = 16
+    learning_rate: Positive = 1e-3
+    learning_rate_decay: Fraction = 1.0
+
+    gae_lambda: Fraction = 0.95
+    """How far advantages lean on rewards and not on the value function. 1 gives plain discounted returns."""
+    normalize_advantages: bool = False
+    """Standardise the advantages of each batch."""
+
+
+class PpoSettings(A2cSettings):
+    rollout_steps: Rows = 128
+    normalize_advantages: bool = True
+
+    batch_size: Annotated[int, Field(ge=1, le=1 << 24)] = 128
+    """Steps per update, or the whole rollout if that is smaller."""
+    epochs: Annotated[int, Field(ge=1, le=1000)] = 8
+    """Passes over each rollout."""
+    clip: Positive = 0.2
+    """How far the probability ratio may stray from 1 before it stops paying."""
+    clip_decay: Fraction = 0.0
+    """The part of `clip` that is gone by the end of the run, linearly."""
+    sequence_steps: Rows = 16
+    """The length of the sequences that a recurrent policy is trained on."""
+
+    @model_validator(mode="after")
+    def _sequences_fit(self) -> Self:
+        if self.recurrent and self.rollout_steps % min(self.sequence_steps, self.rollout_steps):
+            raise ValueError(f"sequence_steps ({self.sequence_steps}) should divide rollout_steps ({self.rollout_steps})")
+        return self
+
+    def unused(self) -> dict[str, str]:
+        return super().unused() | ({} if self.recurrent else {"sequence_steps": "recurrent=false"})
+
+
+A = TypeVar("A", bound=A2cSettings)
+
+
+class PolicyGradient(Algorithm[A]):
+    action_kinds = ("discrete", "multi_discrete", "box")
+    policy: StochasticPolicy
+
+    def __init__(self, settings: A, spaces: Spaces, device: torch.device) -> None:
+        super().__init__(settings, spaces, device)
+        self.window = Window(length=settings.rollout_steps + 1, period=settings.rollout_steps)
+        self.policy = settings.policy(spaces).to(device)
+        self.critic = Critic(self.policy).to(device)
+        self.reward_scale = RewardScale()
+        self.adam = Adam([*self.policy.parameters(), *self.critic.parameters()], settings.max_grad_norm, ADAM_EPS)
+
+    def batches(self, steps: int, envs: int, moment: Moment) -> Iterator[tuple[Array, Array, Arrays]]:
+        """Blocks of the time and env indexes to train on, `[updates, (T,) B]`, with any schedules."""
+        raise NotImplementedError
+
+    def objective(self, log_prob: Tensor, batch: Tensors) -> Tensor:
+        """What the policy maximises, per step."""
+        raise NotImplementedError
+
+    def prepare(self, windows: Windows, moment: Moment) -> Iterator[Arrays]:
+        settings, rollout = self.settings, whole_rollout(windows)
+        with torch.no_grad():
+            on_device = {name: torch.from_numpy(x).to(self.device) for name, x in rollout.items()}
+            _, values, features = self.critic.forward(self.policy, on_device)
+        v_t, transitions = values.cpu().numpy(), self.reward_scale.transitions(windows, settings)
+        advantage = generalized_advantages(transitions, v_t, settings.gamma, settings.gae_lambda)
+        rollout |= {name: windows.take(name, windows.index) for name in ("action", "log_prob")}
+        rollout |= {"advantage": advantage, "value_target": advantage + v_t[:-1]}
+        # A GRU's features are its state, so this pass has also given the state before every row.
+        states = np.concatenate([rollout.pop("state")[None], features.cpu().numpy()]) if settings.recurrent else None
+        for time, env, schedules in self.batches(*advantage.shape, moment):
+            block = {name: x[time, env] for name, x in rollout.items()} | schedules
+            block["weight"] = shares(transitions.valid_t[time, env])
+            block["learning_rate"] = moment.schedule(settings.learning_rate, settings.learning_rate_decay, len(time))
+            if settings.normalize_advantages:
+                block["advantage"] = _standardized(block["advantage"], block["weight"])
+            yield block if states is None else block | {"state": states[time[:, 0], env[:, 0]]}
+
+    def update(self, batch: Tensors) -> Tensors:
+        settings, weight = self.settings, batch["weight"].flatten()
+        distribution, value, _ = self.critic.forward(self.policy, batch)
+        log_prob = distribution.log_prob(batch["action"])
+        objective = self.objective(log_prob, batch).flatten() @ weight
+        value_loss = (value - batch["value_target"]).square().flatten() @ weight
+        with torch.set_grad_enabled(settings.entropy_weight > 0):
+            entropy = distribution.entropy().flatten() @ weight
+        loss = (settings.value_weight * value_loss - objective).sub(entropy, alpha=settings.entropy_weight)
+        self.adam.step(loss, batch["learning_rate"])
+        kl = 0.5 * (log_prob.detach() - batch["log_prob"]).square().flatten() @ weight
+        return {"policy_loss": -objective.detach(), "value_loss": value_loss.detach(), "entropy": entropy.detach(), "kl": kl}
+
+
+class A2c(PolicyGradient[A2cSettings]):
+    settings_type = A2cSettings
+
+    def batches(self, steps: int, envs: int, moment: Moment) -> Iterator[tuple[Array, Array, Arrays]]:
+        yield np.arange(steps)[None, :, None], np.arange(envs)[None, None, :], {}
+
+    def objective(self, log_prob: Tensor, batch: Tensors) -> Tensor:
+        return log_prob * batch["advantage"]
+
+
+class Ppo(PolicyGradient[PpoSettings]):
+    settings_type = PpoSettings
+
+    def batches(self, steps: int, envs: int, moment: Moment) -> Iterator[tuple[Array, Array, Arrays]]:
+        settings = self.settings
+        length = min(settings.sequence_steps, steps) if settings.recurrent else 1
+        sequences = steps // length * envs
+        size = min(max(1, settings.batch_size // length), sequences)
+        for _ in range(settings.epochs):  # what is left over after the last whole batch differs in each epoch
+            part, env = np.divmod(moment.rng.permutation(sequences)[: sequences // size * size].reshape(-1, size), envs)
+            schedules = {"clip": moment.schedule(settings.clip, settings.clip_decay, len(part))}
+            if settings.recurrent:
+                yield part[:, None] * length + np.arange(length)[:, None], env[:, None], schedules
+            else:
+                yield part, env, schedules
+
+    def objective(self, log_prob: Tensor, batch: Tensors) -> Tensor:
+        log_ratio = (log_prob - batch["log_prob"]).clamp_max(20)  # infinity times a weight of 0 would be NaN
+        return clipped_objective(log_ratio.exp(), batch["advantage"], batch["clip"])
+
+
+def _standardized(advantage: Array, weight: Array) -> Array:
+    axes = tuple(range(1, advantage.ndim))
+    centred = advantage - (advantage * weight).sum(axes, keepdims=True)
+    return np.asarray(centred / (np.sqrt((centred**2 * weight).sum(axes, keepdims=True)) + 1e-8) * (weight > 0))

@@ -1,0 +1,101 @@
+"""The settings of the agents that learn Q-values, and the schedules that follow from them."""
+
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from greenroom.common.policies.spec import QValuesSpec
+from greenroom.common.spaces import Array
+from greenroom.learner.algorithms.settings import (
+    Count,
+    Epsilon,
+    Fraction,
+    Hidden,
+    NonNegative,
+    Positive,
+    Rate,
+    ReplaySettings,
+)
+
+Atoms = Annotated[int, Field(ge=2, le=1024)]
+
+
+class QSettings(ReplaySettings):
+    hidden: Hidden = (128, 128)
+    learning_rate: Positive = 1e-3
+    learning_rate_decay: Fraction = 0.9
+    max_grad_norm: Positive | None = 10.0
+    updates_per_step: Annotated[float, Field(ge=1e-6, le=1e4)] = 0.25
+
+    double_q: bool = True
+    """The online network picks the next action and the target network values it (van Hasselt et al., 2016)."""
+    dueling: bool = True
+    """Learn a state's value and the actions' advantages apart (Wang et al., 2016)."""
+    target_every_updates: Count = 50
+    """How often the target network moves."""
+    target_tau: Rate = 1.0
+    """The part of the way that it then moves: 1 is a hard copy. For soft updates, move it a little at every update."""
+    initial_epsilon: Fraction = 1.0
+    """The chance of a random action when the warm-up ends."""
+    final_epsilon: Fraction = 0.01
+    """The chance of a random action once it has been annealed."""
+    epsilon_fraction: Rate = 0.1
+    """The part of the run over which epsilon is annealed."""
+    epsilon_ladder: bool = True
+    """Keep each episode's epsilon above a rung of Ape-X's ladder, `0.4 ** (1 + 7u)` for a uniform `u`."""
+
+    def epsilon(self, env_steps: int, total_steps: int) -> Epsilon:
+        if env_steps < self.warmup_steps:
+            return Epsilon(1.0)
+        done = min(1.0, (env_steps - self.warmup_steps) / (self.epsilon_fraction * total_steps))
+        return Epsilon(self.initial_epsilon + done * (self.final_epsilon - self.initial_epsilon), self.epsilon_ladder)
+
+    def target_taus(self, updates_before: int, count: int) -> Array:
+        """How far the target moves after each of the next updates."""
+        due = (updates_before + 1 + np.arange(count)) % self.target_every_updates == 0
+        return np.where(due, self.target_tau, 0.0).astype(np.float32)
+
+
+class DqnSettings(QSettings):
+    noisy_scale: NonNegative = 0.0
+    """The initial scale of noisy layers in the head (Fortunato et al., 2018). 0 is plain layers."""
+
+    def output(self) -> QValuesSpec:
+        return QValuesSpec(dueling=self.dueling, noise_scale=self.noisy_scale)
+
+
+class C51Settings(DqnSettings):
+    atoms: Atoms = 101
+    """The points of the support."""
+    return_range: tuple[float, float] | None = None
+    """The discounted returns at the support's two ends. By default they are judged from the warm-up's rewards."""
+
+    @model_validator(mode="after")
+    def _range_ascends(self) -> Self:
+        if self.return_range is not None and self.return_range[0] >= self.return_range[1]:
+            raise ValueError("return_range should go from low to high, as in [-10, 10]")
+        return self
+
+    def output(self) -> QValuesSpec:
+        return super().output().model_copy(update={"head": "categorical", "atoms": self.atoms})
+
+
+class RainbowSettings(C51Settings):
+    """Hessel et al. (2018): noisy layers do the exploring."""
+
+    noisy_scale: NonNegative = 0.5
+    initial_epsilon: Fraction = 0.0
+    final_epsilon: Fraction = 0.0
+    epsilon_ladder: bool = False
+    priority_alpha: Fraction = 0.5
+
+
+class QrDqnSettings(DqnSettings):
+    quantiles: Atoms = 32
+    """The quantiles that are learned for each action."""
+    huber_kappa: Positive = 1.0
+    """The error at which the quantile loss turns from quadratic to linear."""
+
+    def output(self) -> QValuesSpec:
+        return super().output().model_copy(update={"head": "quantile", "atoms": self.quantiles})

@@ -1,0 +1,104 @@
+"""R2D2 (Kapturowski et al., 2019): Q-learning on replayed sequences, with a GRU where the paper has an LSTM."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from greenroom.common.chunks import Window
+from greenroom.common.networks import Network
+from greenroom.common.policies.q_values import QValuesPolicy
+from greenroom.common.policies.spec import PolicySpec, QValuesSpec, Width
+from greenroom.common.preprocessing import Tensors
+from greenroom.common.spaces import Arrays, Spaces
+from greenroom.learner.algorithms.base import Algorithm, Moment
+from greenroom.learner.algorithms.losses import rescale, select, unrescale
+from greenroom.learner.algorithms.optimize import Adam, Target
+from greenroom.learner.algorithms.q_settings import QSettings
+from greenroom.learner.algorithms.returns import n_step_returns
+from greenroom.learner.algorithms.settings import Count, Fraction, Hidden, Rows
+from greenroom.learner.windows import Windows
+
+
+class R2d2Settings(QSettings):
+    hidden: Hidden = (64, 64)
+    batch_size: Rows = 32
+    n_step: Annotated[int, Field(ge=1, le=1000)] = 5
+    updates_per_step: Annotated[float, Field(ge=1e-6, le=1e4)] = 0.0625
+    target_every_updates: Count = 25
+    priority_alpha: Fraction = 0.9
+    priority_beta: Fraction = 0.6
+
+    state_size: Width = 64
+    """The width of the GRU."""
+    sequence_steps: Rows = 16
+    """Transitions that are learned from in each window. Windows overlap by half."""
+    burn_in_steps: Annotated[int, Field(ge=0, le=65_536)] = 4
+    """Rows before those, over which the state that the actor stored is brought up to date."""
+    priority_max_share: Fraction = 0.9
+    """A sequence's priority is this much of its largest error, and the rest is its mean error."""
+
+
+class R2d2(Algorithm[R2d2Settings]):
+    settings_type = R2d2Settings
+    action_kinds = ("discrete",)
+    policy: QValuesPolicy
+
+    def __init__(self, settings: R2d2Settings, spaces: Spaces, device: torch.device) -> None:
+        super().__init__(settings, spaces, device)
+        steps, output = settings.sequence_steps, QValuesSpec(dueling=settings.dueling)
+        self.window = Window(length=steps + settings.n_step, period=max(1, steps // 2), burn_in=settings.burn_in_steps)
+        self.policy = QValuesPolicy(PolicySpec(spaces=spaces, network=settings.network(), output=output), output)
+        self.policy.to(device)
+        self.target = Target(self.policy.network)
+        self.adam = Adam(self.policy.parameters(), settings.max_grad_norm)
+
+    def prepare(self, windows: Windows, moment: Moment) -> Iterator[Arrays]:
+        settings, count = self.settings, len(windows.starts)
+        transitions = windows.transitions(settings.gamma, settings.clip_rewards)
+        reward, discount, steps = n_step_returns(transitions, settings.n_step)  # [T, updates, B]
+        index = windows.index.swapaxes(0, 1)
+        learned = slice(settings.burn_in_steps, settings.burn_in_steps + settings.sequence_steps)
+        assert windows.state is not None
+        yield windows.observations(index) | {
+            "first": windows.take("first", index),
+            "state": windows.state,
+            "action": windows.take("action", index[:, learned]).astype(np.int64),
+            "reward": reward.swapaxes(0, 1),
+            "discount": discount.swapaxes(0, 1),
+            "bootstrap_row": (np.arange(len(steps))[:, None, None] + steps).swapaxes(0, 1),
+            "valid": transitions.valid_t[: len(steps)].swapaxes(0, 1).astype(np.float32),
+            "weight": windows.weight,
+            "learning_rate": moment.schedule(settings.learning_rate, settings.learning_rate_decay, count),
+            "tau": settings.target_taus(moment.updates, count),
+        }
+
+    def update(self, batch: Tensors) -> Tensors:
+        settings, valid = self.settings, batch["valid"]
+        inputs = self.policy.preprocess.forward(batch)
+        online = self._unroll(self.policy.network, inputs, batch)  # [T + n, B, actions, 1]
+        with torch.no_grad():
+            valued = self._unroll(self.target.module, inputs, batch)
+            mask = batch["mask"][settings.burn_in_steps :] if "mask" in batch else None
+            v_t = select(valued, self.policy.greedy(online if settings.double_q else valued, mask)).squeeze(-1)
+            target = rescale(batch["reward"] + batch["discount"] * unrescale(v_t.gather(0, batch["bootstrap_row"])))
+        q_tm1 = select(online[: settings.sequence_steps], batch["action"]).squeeze(-1)
+        error, steps = (target - q_tm1) * valid, valid.sum(0).clamp_min(1)
+        loss = (0.5 * error.square().sum(0) / steps) @ batch["weight"]
+        self.adam.step(loss, batch["learning_rate"])
+        self.target.follow(batch["tau"])
+        size = error.detach().abs()
+        priority = torch.lerp(size.sum(0) / steps, size.amax(0), settings.priority_max_share)
+        return {"priority": priority, "loss": loss.detach(), "q": unrescale(q_tm1.detach()).mean()}
+
+    def _unroll(self, network: Network, inputs: Tensors, batch: Tensors) -> Tensor:
+        """The rescaled values at the rows after the burn-in, through which no gradient flows."""
+        burn_in, first, state = self.settings.burn_in_steps, batch["first"], batch["state"]
+        if burn_in:
+            with torch.no_grad():
+                state = network.features({key: x[:burn_in] for key, x in inputs.items()}, first[:burn_in], state)[-1]
+        features = network.features({key: x[burn_in:] for key, x in inputs.items()}, first[burn_in:], state)
+        return self.policy.atoms(network.head.forward(features))

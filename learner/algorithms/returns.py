@@ -1,0 +1,76 @@
+"""Returns and advantages from `[T, ...]` transitions. An entry that is not valid passes nothing on."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from greenroom.common.spaces import Array
+from greenroom.learner.windows import Transitions
+
+
+class NStep(NamedTuple):
+    """The target for row `t` is `reward[t] + discount[t] × value[t + steps[t]]`."""
+
+    reward: Array
+    discount: Array
+    steps: Array
+
+
+def n_step_returns(transitions: Transitions, n: int) -> NStep:
+    """For each of the `T - n + 1` rows that have `n` transitions ahead, the next `n` or those left in the episode."""
+    r_t, discount_t, valid_t = transitions
+    assert r_t.shape == discount_t.shape == valid_t.shape
+    count = len(r_t) - n + 1
+    alive = valid_t[:count]
+    reward, discount, steps = r_t[:count] * alive, discount_t[:count], alive.astype(np.int64)
+    for k in range(1, n):
+        alive = alive & valid_t[k : k + count]
+        reward = reward + discount * r_t[k : k + count] * alive
+        discount = np.where(alive, discount * discount_t[k : k + count], discount)
+        steps = steps + alive
+    return NStep(reward, discount, steps)
+
+
+def discounted_sum(x_t: Array, valid_t: Array, factor: float) -> Array:
+    """`y[t] = x[t] + factor × y[t + 1]` over `[T, B]`, and 0 where not valid.
+
+    Each episode's stretch is filtered as a row of its own, so not even rounding crosses an episode's end.
+    """
+    from scipy.signal import lfilter  # a second of imports that replay agents have no use for
+
+    assert x_t.shape == valid_t.shape
+    begins = ~valid_t[::-1].T  # [B, T], backwards in time
+    begins[:, 0] = True
+    stretch = np.cumsum(begins) - 1
+    position = np.arange(begins.size) - np.flatnonzero(begins)[stretch]
+    padded = np.zeros((stretch[-1] + 1, position.max() + 1))
+    padded[stretch, position] = np.where(valid_t, x_t, 0)[::-1].T.ravel()
+    sums = np.asarray(lfilter([1.0], [1.0, -factor], padded))[stretch, position]
+    return np.ascontiguousarray(sums.reshape(begins.shape).T[::-1], np.float32)
+
+
+def generalized_advantages(transitions: Transitions, v_t: Array, gamma: float, lambda_: float) -> Array:
+    """GAE (Schulman et al., 2016) for `[T, B]` transitions between `[T + 1, B]` values."""
+    r_t, discount_t, valid_t = transitions
+    assert v_t[1:].shape == r_t.shape
+    return discounted_sum(r_t + discount_t * v_t[1:] - v_t[:-1], valid_t, gamma * lambda_)
+
+
+def vtrace(
+    r_t: Tensor, discount_t: Tensor, valid_t: Tensor, v_t: Tensor, ratio_t: Tensor, rho_clip: float, c_clip: float
+) -> tuple[Tensor, Tensor]:
+    """V-trace (Espeholt et al., 2018): `[T, B]` value targets and advantages, from `[T + 1, B]` values.
+
+    The trace's factor changes at every step, so this is a loop and not a filter.
+    """
+    assert r_t.shape == discount_t.shape == valid_t.shape == v_t[1:].shape == ratio_t.shape
+    rho_t = ratio_t.clamp_max(rho_clip) * valid_t
+    delta_t = rho_t * (r_t + discount_t * v_t[1:] - v_t[:-1])
+    trace_t = discount_t * ratio_t.clamp_max(c_clip) * valid_t
+    corrections = [torch.zeros_like(v_t[0])]
+    for delta, trace in zip(reversed(delta_t.unbind()), reversed(trace_t.unbind()), strict=True):
+        corrections.append(torch.addcmul(delta, trace, corrections[-1]))
+    target_t = v_t + torch.stack(corrections[::-1])
+    return target_t[:-1], rho_t * (r_t + discount_t * target_t[1:] - v_t[:-1])

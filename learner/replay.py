@@ -1,0 +1,108 @@
+"""Replay: rings of rows, and a cpprb buffer of the windows that point into them."""
+
+import math
+from typing import Any
+
+import cpprb
+import numpy as np
+
+from greenroom.common.chunks import Layout
+from greenroom.common.spaces import Array, Arrays
+from greenroom.learner.windows import Windows
+
+LEAST_PRIORITY, GREATEST_PRIORITY = 1e-6, 1e6  # one NaN or infinity would send every draw to one slot
+RECENT_PRIORITY_DECAY = 0.99
+INDEX_BYTES_PER_WINDOW = 48
+
+
+def bytes_per_step(layout: Layout) -> float:
+    return (layout.column_bytes() + INDEX_BYTES_PER_WINDOW * layout.windows_per_column) / layout.stride
+
+
+class Replay:
+    """Every column brings the same number of windows, so the rings and cpprb's buffer wrap together.
+
+    cpprb's own `next_of`, `stack_compress` and `Nstep` assume a single stream, so the rows are kept outside it.
+    Without `alpha`, draws are uniform and come from `rng`, since cpprb's cannot be seeded.
+    """
+
+    def __init__(self, layout: Layout, capacity_steps: int, alpha: float | None, rng: np.random.Generator) -> None:
+        self._layout, self._rng = layout, rng
+        self._columns = math.ceil(capacity_steps / layout.stride)
+        self._windows = self._columns * layout.windows_per_column
+        self._rings = {
+            name: np.zeros((self._columns, layout.height(name), *cell.shape), cell.dtype)
+            for name, cell in layout.cells().items()
+        }
+        self._flat = {name: ring.reshape(-1, *ring.shape[2:]) for name, ring in self._rings.items()}
+        self._live = np.zeros(self._windows, bool)
+        self._steps = np.zeros(self._columns, np.int32)
+        self._written = 0  # columns, ever
+        self._recent_priority = 1.0
+        self._sampler: Any = None
+        if alpha is not None:
+            entry = {"start": {"dtype": np.int64}}
+            self._sampler = cpprb.PrioritizedReplayBuffer(self._windows, entry, alpha=alpha, eps=0.0)
+        self.size = 0
+        """The env steps that it holds."""
+
+    def add(self, chunk: Arrays, policy_updates: int = 0) -> None:
+        layout, columns = self._layout, chunk["last"].shape[1]
+        for column in range(0, columns, self._columns):  # more than once only if the chunk outsizes the replay
+            part = {name: array[:, column : column + self._columns].swapaxes(0, 1) for name, array in chunk.items()}
+            slots = (self._written + np.arange(len(part["last"]))) % self._columns
+            for name, array in part.items():
+                self._rings[name][slots] = array
+            self._written += len(slots)
+            steps = np.count_nonzero(~part["last"][:, layout.acted], axis=1)
+            self.size += int(steps.sum() - self._steps[slots].sum())
+            self._steps[slots] = steps
+            self._enter(np.add.outer(slots * layout.windows_per_column, np.arange(layout.windows_per_column)).ravel())
+
+    def sample(self, updates: int, batch_size: int, beta: float) -> tuple[Windows, Array]:
+        """`[updates, batch_size]` windows from one draw, and their keys for `feedback`."""
+        layout = self._layout
+        written = self._written * layout.windows_per_column
+        if self._sampler is None:
+            slots = self._rng.integers(min(written, self._windows), size=(updates, batch_size))
+            starts, weight = self._starts(slots), self._live[slots].astype(np.float32)
+        else:
+            # A draw is stratified and ascending, so each batch takes every `updates`-th entry. cpprb reuses its arrays.
+            draw = self._sampler.sample(updates * batch_size, beta)
+            slots, starts, weight = (
+                draw[name].reshape(batch_size, updates).T.astype(dtype, order="C")
+                for name, dtype in (("indexes", np.int64), ("start", np.int64), ("weights", np.float32))
+            )
+            weight *= self._live[slots]
+            weight /= weight.max(-1, keepdims=True).clip(1e-30)  # cpprb scales by the whole buffer's least priority
+        weight /= np.count_nonzero(weight, axis=-1, keepdims=True).clip(1)
+        filled = min(self._written, self._columns) * layout.rows
+        rows = {name: flat[:filled] for name, flat in self._flat.items() if name != "state"}
+        state = self._flat["state"][slots] if layout.state_size else None
+        keys = slots + (written - 1 - slots) // self._windows * self._windows  # numbered from the first ever written
+        return Windows(layout, rows, starts, weight, state), keys
+
+    def feedback(self, keys: Array, priorities: Array) -> None:
+        """Give sampled windows their absolute errors as priorities, unless they have been overwritten since."""
+        if self._sampler is None:
+            return
+        slots = keys % self._windows
+        kept = (keys >= self._written * self._layout.windows_per_column - self._windows) & self._live[slots]
+        kept &= np.isfinite(priorities)
+        if kept.any():
+            priorities = priorities[kept].clip(LEAST_PRIORITY, GREATEST_PRIORITY)
+            self._sampler.update_priorities(slots[kept], priorities)
+            self._recent_priority = max(RECENT_PRIORITY_DECAY * self._recent_priority, float(priorities.max()))
+
+    def _enter(self, slots: Array) -> None:
+        """New windows get a recent maximum priority: the all-time one would soon drown everything else."""
+        window, starts = self._layout.window, self._starts(slots)
+        learned_from = np.add.outer(starts, window.burn_in + np.arange(window.period))
+        self._live[slots] = live = ~self._flat["last"][learned_from].all(-1)
+        if self._sampler is not None:
+            self._sampler.add(start=starts, priorities=np.where(live, self._recent_priority, LEAST_PRIORITY))
+
+    def _starts(self, slots: Array) -> Array:
+        layout = self._layout
+        column, position = np.divmod(slots, layout.windows_per_column)
+        return np.asarray(column * layout.rows + layout.history + position * layout.window.period)

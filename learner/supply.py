@@ -1,0 +1,184 @@
+"""The supply of data: a store, with the rule for when actors may add to it and when the algorithm must train on it.
+
+There are two, for replayed and for fresh data. Nothing else in the learner tells them apart.
+"""
+
+import math
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from greenroom.common.chunks import Layout
+from greenroom.common.errors import UsageError
+from greenroom.common.spaces import Array, Arrays
+from greenroom.learner.algorithms.settings import ReplaySettings, RolloutSettings
+from greenroom.learner.counters import Counters
+from greenroom.learner.replay import Replay, bytes_per_step
+from greenroom.learner.rollouts import RolloutQueue
+from greenroom.learner.windows import Windows
+
+DEFAULT_CAPACITY_STEPS = 1_000_000
+UPDATES_PER_DRAW = 16  # a draw from cpprb costs as much as a small update
+BYTES_PER_DRAW = 32 << 20
+
+
+class Demand(NamedTuple):
+    """An actor that could take a credit, and the fleet around it."""
+
+    envs: int
+    columns_in_flight: int
+    fleet_envs: int
+    free_actors: int
+
+
+class Draw(NamedTuple):
+    windows: Windows
+    progress: float
+    """The part of the run that was done before these updates, from 0 to 1."""
+    keys: Array | None = None
+
+
+class Supply(Protocol):
+    fresh: bool
+    """Actors need the very latest weights, and nothing about the policy may change before their data is used."""
+
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def exhausted(self) -> bool:
+        """The run's steps are in, and no update is owed for them."""
+
+    def offer(self, demand: Demand, training: bool) -> int:
+        """How many columns the actor may collect now."""
+
+    def add(self, chunk: Arrays, policy_updates: int) -> None: ...
+
+    def draw(self) -> Draw | None:
+        """Data for the updates that are due, if any are."""
+
+    def feedback(self, keys: Array, priorities: Array) -> None: ...
+
+
+class ReplaySupply:
+    """Holds `updates_per_step` from both sides: the learner never runs ahead, and actors only by a band."""
+
+    fresh = False
+
+    def __init__(
+        self,
+        settings: ReplaySettings,
+        layout: Layout,
+        total_steps: int,
+        counters: Counters,
+        memory_bytes: int,
+        rng: np.random.Generator,
+    ) -> None:
+        self._settings, self._stride, self._total_steps, self._counters = settings, layout.stride, total_steps, counters
+        self.capacity = _capacity(settings, layout, total_steps, memory_bytes)
+        self.replay = Replay(layout, self.capacity, settings.priority_alpha if settings.prioritized else None, rng)
+        window_rows = layout.window.burn_in + layout.window.length
+        batch_bytes = settings.batch_size * window_rows * layout.frame_stack * layout.column_bytes() // layout.rows
+        self._updates_per_draw = min(UPDATES_PER_DRAW, max(1, BYTES_PER_DRAW // batch_bytes))
+
+    @property
+    def size(self) -> int:
+        return self.replay.size
+
+    @property
+    def exhausted(self) -> bool:
+        return self._counters.env_steps >= self._total_steps and self._owed() <= 0
+
+    def offer(self, demand: Demand, training: bool) -> int:
+        settings, counters = self._settings, self._counters
+        promised = counters.env_steps + demand.columns_in_flight * self._stride
+        columns = min(demand.envs, math.ceil((self._total_steps - promised) / self._stride))
+        if columns <= 0:
+            return 0
+        # Two chunks for every actor keep them all at work, unless that is a large part of a short run.
+        cap = max(min(self._total_steps / 20, self.capacity / 2), 2 * demand.envs * self._stride)
+        band = min(2 * demand.fleet_envs * self._stride, cap) + 1 / settings.updates_per_step
+        lead = promised - settings.warmup_steps - counters.updates / settings.updates_per_step
+        return columns if lead + columns * self._stride <= band else 0
+
+    def add(self, chunk: Arrays, policy_updates: int) -> None:
+        self.replay.add(chunk)
+
+    def draw(self) -> Draw | None:
+        settings, owed = self._settings, self._owed()
+        if owed <= 0:
+            return None
+        progress = self._counters.updates / settings.updates_per_step / (self._total_steps - settings.warmup_steps)
+        beta = settings.priority_beta + (1 - settings.priority_beta) * progress
+        windows, keys = self.replay.sample(min(owed, self._updates_per_draw), settings.batch_size, beta)
+        return Draw(windows, progress, keys)
+
+    def feedback(self, keys: Array, priorities: Array) -> None:
+        self.replay.feedback(keys, priorities)
+
+    def _owed(self) -> int:
+        steps = min(self._counters.env_steps, self._total_steps) - self._settings.warmup_steps
+        return math.floor(self._settings.updates_per_step * steps + 1e-9) - self._counters.updates
+
+
+class RolloutSupply:
+    """Shares each batch of `rollout_envs` columns among the actors that are free, within a bound on lag."""
+
+    fresh = True
+
+    def __init__(self, settings: RolloutSettings, layout: Layout, total_steps: int, counters: Counters) -> None:
+        self._batch, self._max_lag = settings.rollout_envs, settings.lag_updates
+        self._stride, self._total_steps, self._counters = layout.stride, total_steps, counters
+        self._queue = RolloutQueue(layout)
+
+    @property
+    def size(self) -> int:
+        return self._queue.size
+
+    @property
+    def exhausted(self) -> bool:
+        return self._counters.env_steps >= self._total_steps and not self._queue
+
+    def offer(self, demand: Demand, training: bool) -> int:
+        # Half of the lag is spent on overlap. The rest is slack for columns that are overtaken by later ones.
+        columns = len(self._queue) + demand.columns_in_flight
+        room = (1 + self._max_lag // 2 - training) * self._batch - columns
+        if self._counters.env_steps + demand.columns_in_flight * self._stride >= self._total_steps:
+            room = min(room, -columns % self._batch)  # only to complete the last batch
+        return max(0, min(demand.envs, self._batch, math.ceil(room / demand.free_actors)))
+
+    def add(self, chunk: Arrays, policy_updates: int) -> None:
+        self._queue.add(chunk, policy_updates)
+        self._drop_stale()
+
+    def draw(self) -> Draw | None:
+        self._drop_stale()
+        if len(self._queue) < self._batch:
+            return None
+        progress = min((self._counters.env_steps - self._queue.size) / self._total_steps, 1.0)
+        return Draw(self._queue.take(self._batch), progress)
+
+    def feedback(self, keys: Array, priorities: Array) -> None:
+        """Fresh data is not seen again, so its priorities are of no use."""
+
+    def _drop_stale(self) -> None:
+        room = (self._max_lag + 2) * self._batch
+        self._counters.dropped_steps += self._queue.drop(self._counters.updates - self._max_lag, room)
+
+
+def _capacity(settings: ReplaySettings, layout: Layout, total_steps: int, memory_bytes: int) -> int:
+    """Rings take memory only as they fill, so what has to fit is the smaller of the capacity and the run."""
+    step_bytes = bytes_per_step(layout)
+    fits = int(float(f"{0.75 * memory_bytes / step_bytes:.2g}"))
+    capacity = settings.replay_capacity or min(DEFAULT_CAPACITY_STEPS, fits * 2 // 3)
+    if min(capacity, total_steps) > fits:
+        raise UsageError(
+            f"A replay of {capacity:,} steps needs {capacity * step_bytes / 1e9:,.1f} GB, and there is "
+            f"{memory_bytes / 1e9:,.1f} GB of memory. replay_capacity={fits} would fit."
+        )
+    if settings.warmup_steps > capacity:
+        raise UsageError(
+            f"warmup_steps ({settings.warmup_steps:,}) is more than the replay holds ({capacity:,}). "
+            f"Set warmup_steps={capacity} or less."
+        )
+    return min(capacity, fits)
