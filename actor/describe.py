@@ -101,4 +101,6 @@ def _checked(record: Any, label: str, **fields: Any) -> Any:
     try:
         return record(**fields)
     except ValidationError as error:
-        raise UsageError(f"{label} is not supported: {error.errors()[0]['msg'].removeprefix('Value error, ')}.") from None
+        raise UsageError(
+            f"{label} is not supported: {error.errors()[0]['msg'].removeprefix('Value error, ')}."
+        ) from None

@@ -92,7 +92,9 @@ class EnvGroup:
         while recorder.fault:
             self._faults[index] = 1 if recorder.length >= HEALTHY_STEPS else self._faults[index] + 1
             if self._faults[index] >= FAULTS_IN_A_ROW:
-                raise RunError(f"In {FAULTS_IN_A_ROW} episodes in a row the env gave NaN or infinity in {recorder.fault}.")
+                raise RunError(
+                    f"In {FAULTS_IN_A_ROW} episodes in a row the env gave NaN or infinity in {recorder.fault}."
+                )
             recorder.reset()
             self._find_faults()
 
@@ -100,5 +102,7 @@ class EnvGroup:
 def _numbers(info: Any) -> dict[str, float]:
     if not isinstance(info, Mapping):
         return {}
-    found = {key: float(x) for key, x in info.items() if isinstance(x, numbers.Real | np.bool_) and isinstance(key, str)}
+    found = {
+        key: float(x) for key, x in info.items() if isinstance(x, numbers.Real | np.bool_) and isinstance(key, str)
+    }
     return {key: x for key, x in found.items() if math.isfinite(x)}

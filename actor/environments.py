@@ -80,7 +80,9 @@ def _make_atari(env_id: str, /, **env_args: Any) -> Env:
     try:
         import ale_py
     except ImportError:
-        raise UsageError(f"{env_id} needs a package that is not installed. Run: pip install 'greenroom[atari]'") from None
+        raise UsageError(
+            f"{env_id} needs a package that is not installed. Run: pip install 'greenroom[atari]'"
+        ) from None
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     frame_skip = env_args.pop("frameskip", 4)
     return gym.wrappers.AtariPreprocessing(_make(env_id, frameskip=1, **env_args), frame_skip=frame_skip)

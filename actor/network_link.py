@@ -55,6 +55,7 @@ class NetworkLink:
         admission = self._enter()
         self._request.envs = admission.envs
         self._keeper.start()
+        self._say(f"Joined run {self._request.run_id} with {admission.envs} envs.")
         return admission
 
     def next_job(self) -> data.Credit | data.EvaluationJob:

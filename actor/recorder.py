@@ -16,7 +16,9 @@ _OLD_STEP = (
     "The env's step() should return (observation, reward, terminated, truncated, info). If it returns the old four "
     "items, give `done` as `terminated` and add False for `truncated`, or True where a time limit ended the episode."
 )
-_OLD_RESET = "The env's reset(*, seed=None, options=None) should take those two arguments and return (observation, info)."
+_OLD_RESET = (
+    "The env's reset(*, seed=None, options=None) should take those two arguments and return (observation, info)."
+)
 
 
 def reset(env: Env, seed: int | None) -> tuple[Any, Any]:

@@ -64,7 +64,6 @@ class _Worker:
         self._info, self._policy, self._eval_policy = snapshot.info, snapshot.build(), snapshot.build()
         layout, seed = Layout.parse(admission.layout_json), env_seed(job.seed, 1, job.env_index)
         self._collector = Collector(self._group, self._policy, layout, seed, link.check_in)
-        say(f"Acting in {admission.envs} × {own_env or job.env} for run {job.run_id}.")
 
     def collect(self, credit: data.Credit) -> None:
         published = self._link.newest(credit.min_version)

@@ -5,9 +5,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from greenroom.common import run_files
 from greenroom.common.errors import UsageError
-
-ADDRESS_FILE = "address"
 
 _HOST_AND_PORT = re.compile(r"(\[[0-9a-fA-F:.]+\]|[\w.-]+):(\d{1,5})")
 
@@ -32,6 +31,10 @@ class Address:
         except ValueError:
             return self.host == "localhost"
 
+    def reachable(self) -> "Address":
+        """Where a client finds a server that is bound here."""
+        return Address({"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}.get(self.host, self.host), self.port)
+
     def __str__(self) -> str:
         return f"{self.host}:{self.port}"
 
@@ -45,6 +48,6 @@ def find_learner(learner: str) -> Address | None:
     if is_address(learner):
         return Address.parse(learner)
     try:
-        return Address.parse((Path(learner).expanduser() / ADDRESS_FILE).read_text())
+        return Address.parse((Path(learner).expanduser() / run_files.ADDRESS).read_text())
     except OSError:
         return None

@@ -1,8 +1,9 @@
 """The client's side of a learner's gRPC services."""
 
-from typing import Self
+from typing import Any, Self
 
 import grpc
+from google.protobuf.message import Message
 
 from greenroom.common.addresses import Address
 from greenroom.common.errors import GreenroomError, RunError, UsageError, printable
@@ -12,6 +13,17 @@ from greenroom.proto import control_pb2_grpc as services
 
 CALL_SECONDS = 5.0
 DOWNLOAD_SECONDS = 300.0
+
+
+def as_plain_data(message: Message) -> dict[str, Any]:
+    """Unlike protobuf's own JSON, this keeps 64-bit counts as numbers. An optional field that is not set is None."""
+    plain: dict[str, Any] = {}
+    for field in message.DESCRIPTOR.fields:
+        value = getattr(message, field.name)
+        if field.message_type is not None:
+            value = [as_plain_data(item) for item in value]
+        plain[field.name] = None if field.has_presence and not message.HasField(field.name) else value
+    return plain
 
 
 class Client:

@@ -69,7 +69,9 @@ def assemble(parts: Iterable[SnapshotPart]) -> Iterator[Published]:
     size = 0
     for part in parts:
         if part.total_bytes > MAX_SNAPSHOT_BYTES:
-            raise MalformedError(f"a snapshot of {part.total_bytes:,} bytes is past the limit of {MAX_SNAPSHOT_BYTES:,}")
+            raise MalformedError(
+                f"a snapshot of {part.total_bytes:,} bytes is past the limit of {MAX_SNAPSHOT_BYTES:,}"
+            )
         pieces.append(part.data)
         size += len(pieces[-1])
         if size >= part.total_bytes:

@@ -10,7 +10,7 @@ class StatusRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class Status(_message.Message):
-    __slots__ = ("run_id", "status", "env", "algo", "device", "env_steps", "total_steps", "updates", "policy_version", "replay_size", "seconds", "steps_per_second", "updates_per_second", "episodes", "train_return", "eval_return", "best_return", "policy_lag", "refused_chunks", "dropped_steps", "env_faults", "actors")
+    __slots__ = ("run_id", "status", "env", "algo", "device", "env_steps", "total_steps", "updates", "policy_version", "replay_size", "seconds", "steps_per_second", "updates_per_second", "episodes", "train_return", "eval_return", "best_return", "policy_lag", "refused_chunks", "dropped_steps", "env_faults", "actors", "busy")
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
     ENV_FIELD_NUMBER: _ClassVar[int]
@@ -33,6 +33,7 @@ class Status(_message.Message):
     DROPPED_STEPS_FIELD_NUMBER: _ClassVar[int]
     ENV_FAULTS_FIELD_NUMBER: _ClassVar[int]
     ACTORS_FIELD_NUMBER: _ClassVar[int]
+    BUSY_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     status: str
     env: str
@@ -55,7 +56,8 @@ class Status(_message.Message):
     dropped_steps: int
     env_faults: int
     actors: _containers.RepeatedCompositeFieldContainer[ActorStatus]
-    def __init__(self, run_id: _Optional[str] = ..., status: _Optional[str] = ..., env: _Optional[str] = ..., algo: _Optional[str] = ..., device: _Optional[str] = ..., env_steps: _Optional[int] = ..., total_steps: _Optional[int] = ..., updates: _Optional[int] = ..., policy_version: _Optional[int] = ..., replay_size: _Optional[int] = ..., seconds: _Optional[float] = ..., steps_per_second: _Optional[float] = ..., updates_per_second: _Optional[float] = ..., episodes: _Optional[int] = ..., train_return: _Optional[float] = ..., eval_return: _Optional[float] = ..., best_return: _Optional[float] = ..., policy_lag: _Optional[float] = ..., refused_chunks: _Optional[int] = ..., dropped_steps: _Optional[int] = ..., env_faults: _Optional[int] = ..., actors: _Optional[_Iterable[_Union[ActorStatus, _Mapping]]] = ...) -> None: ...
+    busy: float
+    def __init__(self, run_id: _Optional[str] = ..., status: _Optional[str] = ..., env: _Optional[str] = ..., algo: _Optional[str] = ..., device: _Optional[str] = ..., env_steps: _Optional[int] = ..., total_steps: _Optional[int] = ..., updates: _Optional[int] = ..., policy_version: _Optional[int] = ..., replay_size: _Optional[int] = ..., seconds: _Optional[float] = ..., steps_per_second: _Optional[float] = ..., updates_per_second: _Optional[float] = ..., episodes: _Optional[int] = ..., train_return: _Optional[float] = ..., eval_return: _Optional[float] = ..., best_return: _Optional[float] = ..., policy_lag: _Optional[float] = ..., refused_chunks: _Optional[int] = ..., dropped_steps: _Optional[int] = ..., env_faults: _Optional[int] = ..., actors: _Optional[_Iterable[_Union[ActorStatus, _Mapping]]] = ..., busy: _Optional[float] = ...) -> None: ...
 
 class ActorStatus(_message.Message):
     __slots__ = ("id", "name", "envs", "env_steps", "activity")

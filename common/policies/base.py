@@ -70,7 +70,9 @@ class Policy(nn.Module):
         self.extras: dict[str, Cell] = {}
         self._stacked = spec.spaces.observations if spec.network.frame_stack > 1 else {}
 
-    def choose(self, features: Tensor, mask: Tensor | None, generator: torch.Generator | None) -> tuple[Tensor, Tensors]:
+    def choose(
+        self, features: Tensor, mask: Tensor | None, generator: torch.Generator | None
+    ) -> tuple[Tensor, Tensors]:
         """An action and its extras: the greedy one if there is no generator."""
         raise NotImplementedError
 
@@ -86,7 +88,7 @@ class Policy(nn.Module):
     def forward(
         self, observation: Tensors, first: Tensor, state: Tensors, exploration: Exploration | None = None
     ) -> Decision:
-        """`observation` has `[B, ...]` leaves, and a `mask` if the env gives one. `scale` makes the action env-ready."""
+        """`observation` has `[B, ...]` leaves, and a `mask` if the env gives one. The action still needs `scale`."""
         after = {name: _push(state[name], observation[name], first) for name in self._stacked}
         inputs = self.preprocess.forward(after or observation)
         if self.network.core is None:

@@ -15,7 +15,9 @@ class DeterministicPolicy(Policy):
         self.noise = output.noise
         self.network = Network(self.preprocess.shapes, spec.network, spec.spaces.actions.size)
 
-    def choose(self, features: Tensor, mask: Tensor | None, generator: torch.Generator | None) -> tuple[Tensor, Tensors]:
+    def choose(
+        self, features: Tensor, mask: Tensor | None, generator: torch.Generator | None
+    ) -> tuple[Tensor, Tensors]:
         action = self.network.head.forward(features).tanh()
         if generator is not None:
             action = action.add(torch.randn(action.shape, generator=generator), alpha=self.noise).clamp(-1, 1)

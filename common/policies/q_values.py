@@ -42,7 +42,9 @@ class QValuesPolicy(Policy):
         values = self.values(atoms)
         return (values if mask is None else torch.where(mask, values, -torch.inf)).argmax(-1)
 
-    def choose(self, features: Tensor, mask: Tensor | None, generator: torch.Generator | None) -> tuple[Tensor, Tensors]:
+    def choose(
+        self, features: Tensor, mask: Tensor | None, generator: torch.Generator | None
+    ) -> tuple[Tensor, Tensors]:
         noisy = generator is not None and self.noise_size
         noise = torch.randn(len(features), self.noise_size, generator=generator) if noisy else None
         return self.greedy(self.atoms(self.network.head.forward(features, noise)), mask), {}

@@ -22,7 +22,9 @@ class SquashedGaussianPolicy(Policy):
         mean, log_std = outputs.chunk(2, -1)
         return squashed_gaussian(mean, log_std.clamp(*LOG_STD_RANGE), noise)
 
-    def choose(self, features: Tensor, mask: Tensor | None, generator: torch.Generator | None) -> tuple[Tensor, Tensors]:
+    def choose(
+        self, features: Tensor, mask: Tensor | None, generator: torch.Generator | None
+    ) -> tuple[Tensor, Tensors]:
         mean, log_std = self.network.head.forward(features).chunk(2, -1)
         if generator is None:
             return mean.tanh(), {}

@@ -12,6 +12,8 @@ from greenroom.common.policies.base import Policy
 from greenroom.common.policies.spec import PolicySpec, StochasticSpec
 from greenroom.common.preprocessing import Tensors
 
+LOG_STD_RANGE = (-20.0, 10.0)  # only to keep actions and log-probabilities finite
+
 
 class StochasticPolicy(Policy):
     """A Gaussian action is recorded as it was sampled, and clipped only on its way to the env."""
@@ -27,11 +29,13 @@ class StochasticPolicy(Policy):
     def distribution(self, features: Tensor, mask: Tensor | None) -> Distribution:
         outputs = self.network.head.forward(features)
         if self.actions.kind == "box":
-            return Gaussian(outputs, self.log_std)
+            return Gaussian(outputs, self.log_std.clamp(*LOG_STD_RANGE))
         logits = forbid(outputs, mask)
         return Categorical(logits) if self.actions.kind == "discrete" else MultiCategorical(logits, self.actions.counts)
 
-    def choose(self, features: Tensor, mask: Tensor | None, generator: torch.Generator | None) -> tuple[Tensor, Tensors]:
+    def choose(
+        self, features: Tensor, mask: Tensor | None, generator: torch.Generator | None
+    ) -> tuple[Tensor, Tensors]:
         distribution = self.distribution(features, mask)
         if generator is None:
             return distribution.mode(), {}

@@ -73,7 +73,13 @@ class Impala(Algorithm[ImpalaSettings]):
         with torch.no_grad():
             log_ratio = log_prob - batch["log_prob"][:-1]
             target, advantage = vtrace(
-                batch["reward"], batch["discount"], batch["valid"], v_t, log_ratio.exp(), settings.rho_clip, settings.c_clip
+                batch["reward"],
+                batch["discount"],
+                batch["valid"],
+                v_t,
+                log_ratio.exp(),
+                settings.rho_clip,
+                settings.c_clip,
             )
         policy_loss = -(log_prob * advantage * weight).sum()
         value_loss = ((v_t[:-1] - target).square() * weight).sum()

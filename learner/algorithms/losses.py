@@ -23,7 +23,11 @@ def project(returns: Tensor, probabilities: Tensor, support: Tensor) -> Tensor:
     below = position.floor().clamp_max(len(support) - 2)
     upper_mass = probabilities * (position - below)
     index = below.long()
-    return torch.zeros_like(returns).scatter_add(-1, index, probabilities - upper_mass).scatter_add(-1, index + 1, upper_mass)
+    return (
+        torch.zeros_like(returns)
+        .scatter_add(-1, index, probabilities - upper_mass)
+        .scatter_add(-1, index + 1, upper_mass)
+    )
 
 
 def quantile_huber(quantiles: Tensor, targets: Tensor, kappa: float) -> Tensor:

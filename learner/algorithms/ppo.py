@@ -57,7 +57,9 @@ class PpoSettings(A2cSettings):
     @model_validator(mode="after")
     def _sequences_fit(self) -> Self:
         if self.recurrent and self.rollout_steps % min(self.sequence_steps, self.rollout_steps):
-            raise ValueError(f"sequence_steps ({self.sequence_steps}) should divide rollout_steps ({self.rollout_steps})")
+            raise ValueError(
+                f"sequence_steps ({self.sequence_steps}) should divide rollout_steps ({self.rollout_steps})"
+            )
         return self
 
     def unused(self) -> dict[str, str]:
@@ -117,7 +119,12 @@ class PolicyGradient(Algorithm[A]):
         loss = (settings.value_weight * value_loss - objective).sub(entropy, alpha=settings.entropy_weight)
         self.adam.step(loss, batch["learning_rate"])
         kl = 0.5 * (log_prob.detach() - batch["log_prob"]).square().flatten() @ weight
-        return {"policy_loss": -objective.detach(), "value_loss": value_loss.detach(), "entropy": entropy.detach(), "kl": kl}
+        return {
+            "policy_loss": -objective.detach(),
+            "value_loss": value_loss.detach(),
+            "entropy": entropy.detach(),
+            "kl": kl,
+        }
 
 
 class A2c(PolicyGradient[A2cSettings]):

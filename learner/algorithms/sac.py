@@ -37,7 +37,9 @@ class Sac(Algorithm[SacSettings]):
         super().__init__(settings, spaces, device)
         settings.check_bounds(spaces)
         network, size = settings.network(), spaces.actions.size
-        spec = PolicySpec(spaces=spaces, network=network, output=SquashedGaussianSpec(), action_limit=settings.action_limit)
+        spec = PolicySpec(
+            spaces=spaces, network=network, output=SquashedGaussianSpec(), action_limit=settings.action_limit
+        )
         self.window = n_step_window(settings)
         self.policy = SquashedGaussianPolicy(spec).to(device)
         self.critics = Critics(2, self.policy.preprocess.shapes, size, network).to(device)

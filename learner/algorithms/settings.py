@@ -60,7 +60,9 @@ class AlgorithmSettings(Settings):
     """The envs that each actor steps with one call of the policy."""
 
     def network(self, **more: Any) -> NetworkSpec:
-        return NetworkSpec(**{name: getattr(self, name) for name in NetworkSpec.model_fields if name in dict(self)}, **more)
+        return NetworkSpec(
+            **{name: getattr(self, name) for name in NetworkSpec.model_fields if name in dict(self)}, **more
+        )
 
     def epsilon(self, env_steps: int, total_steps: int) -> Epsilon:
         """How often actors should act uniformly at random, on top of the policy's own noise."""
@@ -87,7 +89,7 @@ class ReplaySettings(AlgorithmSettings):
     priority_beta: Fraction = 0.4
     """How much of the sampling bias the weights undo at the start. It reaches 1 at the end."""
     column_steps: Rows | None = None
-    """Steps per env in a chunk: 32 by default, 64 with images. Fewer give actors newer weights, and repeat more rows."""
+    """Steps per env in a chunk: 32 by default, 64 with images. Fewer mean newer weights, and more repeated rows."""
 
     def epsilon(self, env_steps: int, total_steps: int) -> Epsilon:
         return Epsilon(1.0 if env_steps < self.warmup_steps else 0.0)

@@ -1,0 +1,38 @@
+"""Signals that ask a process to stop."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class Interrupted(KeyboardInterrupt):
+    def __init__(self, number: int) -> None:
+        super().__init__()
+        self.number = number
+
+
+class StopRequest:
+    """The first signal that came, if one has."""
+
+    number: int | None = None
+
+
+@contextmanager
+def stop_signals(patient: bool) -> Iterator[StopRequest]:
+    """Turn Ctrl-C, SIGTERM and a hang-up into `Interrupted`. If `patient`, the first is only noted in the request."""
+    request = StopRequest()
+
+    def handle(number: int, frame: object) -> None:
+        first, request.number = request.number is None, request.number or number
+        if not (first and patient):
+            raise Interrupted(number)
+
+    numbers = [signal.SIGINT, signal.SIGTERM] + [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    before = {number: signal.signal(number, handle) for number in numbers if on_main_thread}
+    try:
+        yield request
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler or signal.SIG_DFL)

@@ -1,0 +1,112 @@
+"""The Python interface. Each function imports what it needs, so that `import greenroom` loads no torch."""
+
+import json
+import os
+import signal
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from greenroom.common import run_files
+
+if TYPE_CHECKING:
+    from greenroom.scoring import Scores
+    from greenroom.trained_policy import TrainedPolicy
+
+Source = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run's folder."""
+
+    dir: Path
+
+    @property
+    def metrics(self) -> list[dict[str, Any]]:
+        """The lines of metrics.jsonl."""
+        return [json.loads(line) for line in (self.dir / run_files.METRICS).read_text(encoding="utf-8").splitlines()]
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """The contents of summary.json."""
+        summary: dict[str, Any] = json.loads((self.dir / run_files.SUMMARY).read_text(encoding="utf-8"))
+        return summary
+
+    def __fspath__(self) -> str:
+        return str(self.dir)
+
+
+def train(
+    env: Any,
+    algo: str | None = None,
+    *,
+    actors: int | None = None,
+    run_dir: Source | None = None,
+    config: Source | None = None,
+    bind: str | None = None,
+    data_port: int | None = None,
+    insecure: bool = False,
+    quiet: bool = False,
+    **settings: Any,
+) -> Run:
+    """Train an agent, as `greenroom train` does, and return its run. Ctrl-C saves the policy and returns too.
+
+    `env` is an id, `package.module:Id`, `path/to/file.py:Name`, a class, a factory or an instance. Any setting can be
+    a keyword argument: `steps`, `seed`, `device`, `stop_at_return`, `gamma`, `env_args={...}` and so on.
+    """
+    from greenroom.display import Display, default_display
+    from greenroom.env_names import name_env
+    from greenroom.given import gather, whole_number
+    from greenroom.launcher import Launch, launch
+
+    named, display = name_env(env), Display() if quiet else default_display()
+    chosen = {key: x for key, x in (settings | {"algo": algo}).items() if x is not None or key not in _FLAGS}
+    single = {"envs_per_actor": 1, "eval_envs": 0} if named.single else {}
+    given = gather(config, chosen, single, {"env": named.name})
+    if named.local is not None:
+        display.say(f"Other processes cannot import {named.name}, so it runs in this process.")
+        actors = 0
+    request = Launch(
+        given,
+        actors=None if actors is None else whole_number("actors", actors),
+        env=named.local,
+        run_dir=None if run_dir is None else Path(run_dir),
+        bind=bind,
+        data_port=data_port,
+        insecure=insecure,
+    )
+    outcome = launch(request, display)
+    if outcome.signal not in (None, signal.SIGINT):
+        raise SystemExit(128 + (outcome.signal or 0))
+    return Run(outcome.run_dir.absolute())
+
+
+_FLAGS = ("algo", "steps", "seed", "device")
+
+
+def load(source: Source, which: str = "best", *, allow_imports: bool = False) -> "TrainedPolicy":
+    """The `best` or `last` policy of a run folder or of a live learner at `HOST:PORT`, or the one in a policy file.
+
+    A policy with an encoder of its own needs `allow_imports=True`, since loading it runs the code that it names.
+    """
+    from greenroom.sources import find_snapshot
+    from greenroom.trained_policy import TrainedPolicy
+
+    return TrainedPolicy(*find_snapshot(os.fspath(source), which, allow_imports))
+
+
+def evaluate(
+    policy: "TrainedPolicy | Source",
+    env: Any = None,
+    *,
+    episodes: int = 20,
+    seed: int = 0,
+    env_args: dict[str, Any] | None = None,
+    max_steps: int | None = None,
+) -> "Scores":
+    """Play greedy episodes, by default in the env that the policy was trained in."""
+    from greenroom.scoring import score
+
+    loaded = load(policy) if isinstance(policy, str | os.PathLike) else policy
+    return score(loaded, env, env_args or {}, episodes, seed, max_steps)

@@ -1,0 +1,66 @@
+"""Finding a name by which other processes can build an env that was given from Python."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from functools import reduce
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from greenroom.common.errors import UsageError
+
+_PROBE = """
+import importlib, sys, gymnasium
+env_id, package = sys.argv[1:]
+if env_id in gymnasium.registry:
+    print(env_id)
+elif importlib.import_module(package) and env_id in gymnasium.registry:
+    print(f"{package}:{env_id}")
+"""
+
+
+class NamedEnv(NamedTuple):
+    name: str
+    local: str | Callable[..., Any] | None = None
+    """What builds the env, if the name is of no use to another process."""
+    single: bool = False
+    """It is an instance, so there is only one."""
+
+
+def name_env(env: Any) -> NamedEnv:
+    if isinstance(env, str | os.PathLike):
+        return _name_id(os.fspath(env))
+    if not isinstance(env, type) and hasattr(env, "step"):
+        spec = getattr(env, "spec", None)
+        return NamedEnv(spec.id if spec else type(getattr(env, "unwrapped", env)).__name__, lambda: env, single=True)
+    if not callable(env):
+        raise UsageError(f"The env should be an id, a class, a factory or a gymnasium.Env, not {env!r:.80}.")
+    module, name = sys.modules.get(getattr(env, "__module__", "")), getattr(env, "__qualname__", "env")
+    path = getattr(module, "__file__", None)
+    found = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
+    if module is None or module.__name__ == "__main__" or found is not env or not path:
+        return NamedEnv(name.rpartition(".")[2], env)
+    return NamedEnv(f"{module.__name__ if module.__package__ or not path.endswith('.py') else path}:{name}")
+
+
+def _name_id(env_id: str) -> NamedEnv:
+    """An id may have been registered by the caller's own script, or by a package that it imported."""
+    gymnasium = sys.modules.get("gymnasium")
+    if gymnasium is None or env_id not in gymnasium.registry or env_id.startswith("ALE/"):
+        return NamedEnv(env_id)
+    entry_point = gymnasium.registry[env_id].entry_point
+    module = entry_point.partition(":")[0] if isinstance(entry_point, str) else getattr(entry_point, "__module__", "")
+    package = module.partition(".")[0]
+    running = Path(sys.argv[0]).stem
+    command = [
+        sys.executable,
+        "-P",
+        "-c",
+        _PROBE,
+        env_id,
+        "gymnasium" if package in ("__main__", running, "") else package,
+    ]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(path or "." for path in sys.path)}
+    lines = subprocess.run(command, env=environment, capture_output=True, text=True, check=False).stdout.splitlines()
+    return NamedEnv(lines[-1]) if lines and lines[-1].endswith(env_id) else NamedEnv(env_id, env_id)

@@ -1,0 +1,47 @@
+"""Gathering the user's settings from a config file, flags and keyword arguments."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from greenroom.common.errors import UsageError
+from greenroom.common.values import parse_value, read_config
+
+PREFIX = "env_args."
+
+
+def gather(config: str | os.PathLike[str] | None, *layers: dict[str, Any]) -> dict[str, Any]:
+    """Later layers win, and env arguments are merged one by one."""
+    from_file = {} if config is None else read_config(Path(config).expanduser())
+    given: dict[str, Any] = {"env_args": {}}
+    for layer in (from_file, *layers):
+        for key, value in layer.items():
+            if key.startswith(PREFIX):
+                given["env_args"][key.removeprefix(PREFIX)] = value
+            elif key != "env_args":
+                given[key] = os.fspath(value) if isinstance(value, Path) else value
+            elif isinstance(value, dict):
+                given["env_args"] |= value
+            else:
+                raise UsageError(f"env_args cannot be {value!r:.80}. Set each as env_args.NAME=VALUE.")
+    return given
+
+
+def only_env_args(values: dict[str, Any], command: str) -> dict[str, Any]:
+    given = gather(None, values)
+    for key in given.keys() - {"env_args"}:
+        raise UsageError(f"`{command}` takes only --set env_args.NAME=VALUE, not {key}.")
+    env_args: dict[str, Any] = given["env_args"]
+    return env_args
+
+
+def whole_number(name: str, value: object, least: int = 0, most: int = 10**15) -> int:
+    number = parse_value(value) if isinstance(value, str) else value
+    if (
+        isinstance(number, bool)
+        or not hasattr(number, "__float__")
+        or not least <= float(number) <= most
+        or float(number) % 1
+    ):
+        raise UsageError(f"{name} should be a whole number from {least:,} to {most:,}, not {value!r:.80}.")
+    return int(float(number))

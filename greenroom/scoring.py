@@ -1,0 +1,74 @@
+"""Evaluating a trained policy in this process."""
+
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from greenroom.actor.describe import describe, mask_finder
+from greenroom.actor.env_group import EnvGroup
+from greenroom.actor.environments import env_factory
+from greenroom.actor.evaluation import play
+from greenroom.actor.recorder import reset
+from greenroom.common.errors import UsageError, printable
+from greenroom.given import whole_number
+from greenroom.trained_policy import TrainedPolicy
+
+MOST_ENVS = 10
+MOST_EPISODES = 1_000_000
+
+
+@dataclass(frozen=True)
+class Scores:
+    mean_return: float
+    std_return: float
+    mean_length: float
+    episodes: int
+    capped: int
+    """The episodes that were cut off before they ended."""
+    returns: list[float] = field(repr=False)
+    info: dict[str, float]
+    """The mean of each number in the `info` of the episodes' last steps."""
+
+    def __float__(self) -> float:
+        return self.mean_return
+
+
+def score(
+    policy: TrainedPolicy, env: Any, env_args: dict[str, Any], episodes: int, seed: int, max_steps: int | None
+) -> Scores:
+    """The run's own env arguments apply unless another env is given."""
+    info = policy._info
+    episodes, seed = whole_number("episodes", episodes, 1, MOST_EPISODES), whole_number("seed", seed)
+    if env is None and ":" in info.env and not policy._may_import_env:
+        raise UsageError(
+            f"This policy's env is code, {printable(info.env)}, which is not run unasked. "
+            "Name it with --env or env=, or pass --allow-imports or allow_imports=True."
+        )
+    instance = not isinstance(env, type) and hasattr(env, "step")
+    own = env is None or env == info.env
+    factory = env_factory((lambda: env) if instance else env or info.env, (info.env_args if own else {}) | env_args)
+    with ExitStack() as cleanup:
+        envs = [factory(0)]
+        cleanup.callback(lambda: [built.close() for built in envs if not instance])
+        with suppress(Exception):  # some envs can exist only once
+            while len(envs) < min(episodes, 1 if instance or envs[0].render_mode == "human" else MOST_ENVS):
+                envs.append(factory(len(envs)))
+        find_mask = mask_finder(envs[0], *reset(envs[0], seed))
+        spaces = describe(envs[0], masked=find_mask is not None)
+        if spaces != info.policy.spaces:
+            raise UsageError(f"This env differs from the policy's: {info.policy.spaces.difference(spaces)}.")
+        group = EnvGroup(envs, spaces, find_mask if spaces.masked else None)
+        played, capped = play(policy._module, group, episodes, seed, max_steps or info.eval_max_steps)
+    returns = [episode.score for episode in played]
+    keys = sorted({key for episode in played for key in episode.info})
+    return Scores(
+        mean_return=float(np.mean(returns)),
+        std_return=float(np.std(returns)),
+        mean_length=float(np.mean([episode.length for episode in played])),
+        episodes=len(played),
+        capped=capped,
+        returns=returns,
+        info={key: float(np.mean([x.info[key] for x in played if key in x.info])) for key in keys},
+    )

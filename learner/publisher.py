@@ -1,0 +1,57 @@
+"""Turning the policy that is being trained into snapshots, and holding those that others may ask for."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from greenroom.common.errors import RunError
+from greenroom.common.policies.base import Policy
+from greenroom.common.protocol import Published
+from greenroom.common.snapshots import Snapshot, SnapshotInfo, state_dict_cpu
+from greenroom.learner.counters import Counters
+from greenroom.learner.settings import RunSettings
+
+LARGEST_WEIGHT = 1e6  # no working network has one, and a few layers of them overflow
+
+
+class DivergedError(RunError):
+    def __init__(self, what: str, updates: int) -> None:
+        super().__init__(
+            f"Training has diverged: after {updates:,} updates, {what} is non-finite or huge (NaN, infinite or on the "
+            "way there). These weights were not published or saved. Lower learning_rate, or scale the rewards down."
+        )
+
+
+class Publisher:
+    def __init__(
+        self, policy: Policy, run_id: str, run: RunSettings, counters: Counters, broadcast: Callable[[Published], None]
+    ) -> None:
+        self._policy, self._counters, self._broadcast = policy, counters, broadcast
+        self._trained = [name for name, _ in policy.named_parameters()]
+        self.info = SnapshotInfo(
+            run_id=run_id,
+            version=0,
+            env_steps=0,
+            updates=0,
+            algo=run.algo,
+            env=run.env,
+            env_args=run.env_args,
+            eval_max_steps=run.eval_max_steps,
+            policy=policy.spec,
+        )
+        self.latest = self.publish()
+
+    def at_most_behind(self, updates: int) -> Published:
+        """The latest snapshot, which is made now if the last is more updates behind than this."""
+        return self.publish() if self._counters.updates - self.info.updates > updates else self.latest
+
+    def publish(self) -> Published:
+        weights, counters = state_dict_cpu(self._policy), self._counters
+        for name in self._trained:
+            if not np.abs(weights[name]).max(initial=0) < LARGEST_WEIGHT:
+                raise DivergedError(name, counters.updates)
+        now = {"version": self.info.version + 1, "env_steps": counters.env_steps, "updates": counters.updates}
+        self.info = self.info.model_copy(update=now)
+        self.latest = Published(self.info.run_id, self.info.version, Snapshot(self.info, weights).encode())
+        self._broadcast(self.latest)
+        return self.latest

@@ -1,0 +1,111 @@
+"""What a run says about itself: its metrics, its status and its summary."""
+
+import json
+import math
+import platform
+import time
+from collections import deque
+from dataclasses import asdict
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any, NamedTuple
+
+from greenroom.common import run_files
+from greenroom.common.errors import printable
+from greenroom.common.protocol import MAX_INFO_KEY_LENGTH, MAX_INFO_KEYS
+from greenroom.learner.counters import Counters
+from greenroom.learner.run_folder import RunFolder
+from greenroom.proto import data_pb2 as data
+
+RECENT_EPISODES = 20
+RATE_SECONDS = 5.0
+PACKAGES = ("greenroom", "torch", "numpy", "scipy", "gymnasium", "cpprb", "grpcio", "protobuf", "pyzmq")
+
+
+class _Mark(NamedTuple):
+    seconds: float
+    env_steps: int
+    updates: int
+    busy_seconds: float
+
+
+class Reports:
+    def __init__(self, folder: RunFolder, counters: Counters) -> None:
+        self._folder, self._counters = folder, counters
+        self._started = time.monotonic()
+        self._unwritten = data.Episodes()
+        self._recent: deque[data.Episodes] = deque(maxlen=RECENT_EPISODES)
+        self._lags: deque[int] = deque(maxlen=64)
+        self._marks: deque[_Mark] = deque(maxlen=256)
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    def add_chunk(self, header: data.Header) -> None:
+        self._lags.append(max(0, self._counters.updates - header.policy_updates))
+        self._counters.env_faults += header.faults
+        episodes, totals = header.episodes, self._unwritten
+        if not episodes.count or not math.isfinite(episodes.return_sum):
+            return
+        self._counters.episodes += episodes.count
+        self._recent.append(data.Episodes(count=episodes.count, return_sum=episodes.return_sum))
+        while sum(x.count for x in self._recent) - self._recent[0].count >= RECENT_EPISODES:
+            self._recent.popleft()
+        totals.count += episodes.count
+        totals.return_sum += episodes.return_sum
+        totals.length_sum += episodes.length_sum
+        for key, total in episodes.info.items():
+            if key in totals.info or len(totals.info) < MAX_INFO_KEYS:
+                totals.info[key].count += total.count
+                totals.info[key].sum += total.sum
+
+    def recent_return(self) -> float | None:
+        count = sum(episodes.count for episodes in self._recent)
+        return sum(episodes.return_sum for episodes in self._recent) / count if count else None
+
+    def pace(self, busy_seconds: float) -> dict[str, float]:
+        """Rates over the last few seconds, and the lag of recent chunks."""
+        marks, now = self._marks, _Mark(self.seconds, self._counters.env_steps, self._counters.updates, busy_seconds)
+        if not marks or now.seconds - marks[-1].seconds > 0.1:
+            marks.append(now)
+        while len(marks) > 2 and now.seconds - marks[1].seconds > RATE_SECONDS:
+            marks.popleft()
+        seconds = max(now.seconds - marks[0].seconds, 1e-9)
+        return {
+            "steps_per_second": (now.env_steps - marks[0].env_steps) / seconds,
+            "updates_per_second": (now.updates - marks[0].updates) / seconds,
+            "busy": min(1.0, (now.busy_seconds - marks[0].busy_seconds) / seconds),
+            "policy_lag": sum(self._lags) / max(1, len(self._lags)),
+        }
+
+    def write_line(self, more: dict[str, Any]) -> None:
+        """A line of metrics, with the means of the training episodes that have ended since the last one."""
+        line = self._position() | means(self._unwritten, "train") | more
+        self._unwritten = data.Episodes()
+        self._folder.append(run_files.METRICS, line)
+
+    def write_summary(self, more: dict[str, Any]) -> None:
+        versions = {"python": platform.python_version()} | {name: _version(name) for name in PACKAGES}
+        self._folder.write(
+            run_files.SUMMARY, json.dumps(more | self._position() | {"versions": versions}, indent=2) + "\n"
+        )
+
+    def _position(self) -> dict[str, Any]:
+        return asdict(self._counters) | {"seconds": round(self.seconds, 3)}
+
+
+def means(episodes: data.Episodes, prefix: str) -> dict[str, float]:
+    if not episodes.count:
+        return {}
+    found = {"return": episodes.return_sum / episodes.count, "length": episodes.length_sum / episodes.count}
+    for key, total in sorted(episodes.info.items())[:MAX_INFO_KEYS]:
+        if total.count and math.isfinite(total.sum):
+            found[f"info/{printable(key, MAX_INFO_KEY_LENGTH)}"] = total.sum / total.count
+    return {f"{prefix}_{name}": value for name, value in found.items()}
+
+
+def _version(package: str) -> str | None:
+    try:
+        return version(package)
+    except PackageNotFoundError:
+        return None

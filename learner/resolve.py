@@ -1,0 +1,115 @@
+"""From what the user gave to a plan: the algorithm's defaults, then the env's preset, then the user's values."""
+
+import re
+import tomllib
+from fnmatch import fnmatchcase
+from functools import cache
+from importlib.resources import files
+from typing import Any, TypeVar, get_args, get_origin
+
+import numpy as np
+from pydantic import ValidationError
+
+from greenroom.common.errors import UsageError
+from greenroom.common.imports import absolute
+from greenroom.common.values import parse_value
+from greenroom.learner.advice import unknown_key
+from greenroom.learner.algorithms.registry import DEFAULTS, find_algorithm
+from greenroom.learner.algorithms.settings import Settings
+from greenroom.learner.settings import Plan, RunSettings
+
+S = TypeVar("S", bound=Settings)
+
+_REFERENCES = ("env", "algo", "encoder")
+
+
+def resolve(given: dict[str, Any]) -> Plan:
+    """`given` has the `env`, the `algo` and the `seed`, and whichever other settings the user chose."""
+    given = given | {key: absolute(given[key].strip()) for key in _REFERENCES if isinstance(given.get(key), str)}
+    name = str(given["algo"])
+    name = given["algo"] = name if ":" in name else re.sub("[-_]", "", name.lower())
+    settings_type = find_algorithm(name).settings_type
+    known = RunSettings.model_fields | settings_type.model_fields
+    for key in given.keys() - known.keys():
+        raise UsageError(unknown_key(key, name, known))
+
+    base = preset(str(given["env"]), name)
+    run = _validated(RunSettings, base | given)
+    if run.deterministic and "prioritized" in known:
+        base["prioritized"] = False
+    algorithm = _validated(settings_type, base | given)
+    if run.deterministic and (getattr(algorithm, "prioritized", False) or (run.threads or 1) > 1):
+        raise UsageError("deterministic=true needs uniform replay and one thread. Leave out prioritized and threads.")
+
+    values = run.model_dump(mode="json") | algorithm.model_dump(mode="json")
+    usual = {key: base.get(key, field.default) for key, field in known.items()}
+    for key, condition in algorithm.unused().items():
+        if values.pop(key) != usual[key]:
+            raise UsageError(f"{key} has no effect with {condition}. Leave it out, or change that.")
+    return Plan(run, algorithm, {key: x for key, x in values.items() if x is not None or usual[key] is not None})
+
+
+def provisional(given: dict[str, Any]) -> Plan:
+    """The plan or, until an env's actions decide the algorithm, that of a default one which takes these settings."""
+    if given.get("algo") is not None:
+        return resolve(given)
+    for name in DEFAULTS:
+        if given.keys() <= RunSettings.model_fields.keys() | find_algorithm(name).settings_type.model_fields.keys():
+            return resolve(given | {"algo": name})
+    return resolve(given | {"algo": DEFAULTS[0]})
+
+
+def preset(env: str, algo: str) -> dict[str, Any]:
+    """Every table of presets.toml that matches, later ones over earlier ones."""
+    values: dict[str, Any] = {}
+    for env_pattern, tables in _presets().items():
+        if fnmatchcase(env, env_pattern):
+            for names, table in tables.items():
+                if names == "*" or algo in names.split():
+                    values |= table
+    return values
+
+
+@cache
+def _presets() -> dict[str, dict[str, dict[str, Any]]]:
+    return tomllib.loads(files("greenroom.learner").joinpath("presets.toml").read_text(encoding="utf-8"))
+
+
+def _validated(model: type[S], values: dict[str, Any]) -> S:
+    fields = model.model_fields
+    typed = {key: _typed(key, value, fields[key].annotation) for key, value in values.items() if key in fields}
+    try:
+        return model(**typed)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        text = problem["msg"].removeprefix("Value error, ")
+        if not problem["loc"]:
+            raise UsageError(f"{text}.") from None
+        key = str(problem["loc"][0])
+        if key == "env_args":
+            raise UsageError(
+                "env_args should name plain data: numbers, text, lists and tables. For anything else, write a factory."
+            ) from None
+        raise UsageError(f"{key} cannot be {values[key]!r:.80}: {text[0].lower()}{text[1:]}.") from None
+
+
+def _typed(key: str, value: Any, annotation: Any) -> Any:
+    """A value as the user may have written it, in the form that the setting's type expects."""
+    if key == "env_args":
+        return _plain(value)
+    kinds = {get_origin(kind) or kind for kind in (annotation, *get_args(annotation))}
+    if isinstance(value, str) and str not in kinds:
+        value = parse_value(f"[{value}]" if tuple in kinds and value.strip()[:1].isdigit() else value)
+        value = value.strip().lower() if isinstance(value, str) else value
+    value = _plain(value)
+    if isinstance(value, bool) and bool not in kinds:
+        raise UsageError(f"{key} cannot be {str(value).lower()}: it is not a switch.")
+    return [value] if tuple in kinds and isinstance(value, int) else value
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return value.item() if isinstance(value, np.generic) else value

@@ -1,0 +1,54 @@
+"""The settings of a run that do not depend on its algorithm."""
+
+from dataclasses import dataclass
+from typing import Annotated, Self
+
+from pydantic import Field, JsonValue, model_validator
+
+from greenroom.common.chunks import MAX_COLUMNS
+from greenroom.learner.algorithms.settings import AlgorithmSettings, Count, CountOrZero, Settings
+
+
+class RunSettings(Settings):
+    env: Annotated[str, Field(min_length=1)]
+    """A gymnasium id, `package.module:Id` or `path/to/file.py:Name`."""
+    algo: str
+    """The algorithm. By default SAC for bounded continuous actions, and PPO for all others."""
+    steps: Count = 100_000
+    """Env steps, over all actors, after which the run ends."""
+    seed: Annotated[int, Field(ge=0, lt=2**63)]
+    """The root of every seed in the run. By default it is drawn at random and recorded."""
+    device: str = "auto"
+    """Where the learner trains: `auto`, `cpu`, `cuda` or `cuda:N`."""
+    threads: Annotated[int, Field(ge=1, le=1024)] | None = None
+    """The learner's CPU threads. By default one for small networks, and the spare cores, up to 8, for large ones."""
+    deterministic: bool = False
+    """Repeat a seeded run bit for bit: one process, one thread and uniform replay."""
+    stop_at_return: float | None = None
+    """End the run when an evaluation reaches this mean return."""
+    eval_every_steps: CountOrZero | None = None
+    """Steps between evaluations; 0 is never. By default a twentieth of the run, or more where they are costly."""
+    eval_episodes: Annotated[int, Field(ge=1, le=100_000)] = 20
+    """Greedy episodes in an evaluation."""
+    eval_max_steps: Count | None = None
+    """Where an evaluation's episode is cut off. By default the env's registered limit, or else 2,000."""
+    eval_envs: Annotated[int, Field(ge=0, le=MAX_COLUMNS)] = 10
+    """Separate envs that an actor builds to evaluate in. With 0 it cuts its training episodes and uses those envs."""
+    env_args: dict[str, JsonValue] = Field(default_factory=dict)
+    """Keyword arguments for the env, set one by one as `env_args.NAME`."""
+
+    @model_validator(mode="after")
+    def _can_stop(self) -> Self:
+        if self.stop_at_return is not None and self.eval_every_steps == 0:
+            raise ValueError("stop_at_return needs evaluations, and eval_every_steps=0 turns them off")
+        return self
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Every setting of a run, resolved and checked."""
+
+    run: RunSettings
+    algorithm: AlgorithmSettings
+    config: dict[str, object]
+    """The values that resolve to this plan again."""

@@ -1,0 +1,129 @@
+"""Training: chunks go into the supply, and updates come out of it. It knows no actor and no socket."""
+
+import math
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+
+from greenroom.common.chunks import MAX_CHUNK_BYTES, Layout, Window
+from greenroom.common.errors import UsageError
+from greenroom.common.machine import usable_memory_bytes
+from greenroom.common.policies.base import Policy
+from greenroom.common.policies.build import seeded
+from greenroom.common.preprocessing import Tensors
+from greenroom.common.spaces import Array, Arrays, Spaces
+from greenroom.learner.algorithms.base import Moment
+from greenroom.learner.algorithms.registry import check_fit, find_algorithm
+from greenroom.learner.algorithms.settings import AlgorithmSettings, ReplaySettings, RolloutSettings
+from greenroom.learner.counters import Counters
+from greenroom.learner.devices import feed_for
+from greenroom.learner.settings import Plan
+from greenroom.learner.statistics import ObservationStatistics
+from greenroom.learner.supply import Draw, ReplaySupply, RolloutSupply, Supply
+
+
+class Trainer:
+    """A round is the updates on one draw of data. It can be paused between any two of them."""
+
+    def __init__(self, plan: Plan, spaces: Spaces, device: torch.device, counters: Counters) -> None:
+        run, settings = plan.run, plan.algorithm
+        check_fit(run.algo, spaces.actions)
+        with seeded(run.seed):
+            self.algorithm = find_algorithm(run.algo)(settings, spaces, device)
+        self.layout = _layout(settings, self.algorithm.policy, self.algorithm.window)
+        self.rng, self._counters, self._feed = np.random.default_rng(run.seed), counters, feed_for(device)
+        self.supply: Supply
+        if isinstance(settings, ReplaySettings):
+            self.supply = ReplaySupply(settings, self.layout, run.steps, counters, usable_memory_bytes(), self.rng)
+        else:
+            assert isinstance(settings, RolloutSettings)
+            self.supply = RolloutSupply(settings, self.layout, run.steps, counters)
+        self.statistics = ObservationStatistics(self.algorithm.policy, self.layout)
+        self.busy_seconds = 0.0
+        self._round: Iterator[None] | None = None
+        self._priorities: deque[tuple[Array, Callable[[], Array]]] = deque()
+        self._sums: Tensors = {}
+        self._counts: Counter[str] = Counter()
+
+    @property
+    def in_round(self) -> bool:
+        return self._round is not None
+
+    def add(self, chunk: Arrays, policy_updates: int) -> int:
+        """Returns the env steps that the chunk brought."""
+        steps = self.layout.steps(chunk)
+        self._counters.env_steps += steps
+        self.statistics.add(chunk)
+        self.supply.add(chunk, policy_updates)
+        return steps
+
+    def train(self, seconds: float = math.inf) -> bool:
+        """Update until the round ends or the time is up. False if no update was due."""
+        started = time.perf_counter()
+        if self._round is None:
+            draw = self.supply.draw()
+            if draw is None:
+                return False
+            self._round = self._updates(draw)
+        for _ in self._round:
+            if time.perf_counter() - started > seconds:
+                break
+        else:
+            self._round = None
+        self.busy_seconds += time.perf_counter() - started
+        return True
+
+    def take_metrics(self) -> dict[str, float]:
+        """Means, since the last call, over the last update of each block. On a GPU this waits for the device."""
+        means = {name: total.item() / self._counts[name] for name, total in self._sums.items()}
+        self._sums, self._counts = {}, Counter()
+        return means
+
+    def _updates(self, draw: Draw) -> Iterator[None]:
+        algorithm, counters, fresh = self.algorithm, self._counters, self.supply.fresh
+        if not fresh:
+            self.statistics.apply_to_policy()
+        blocks = algorithm.prepare(draw.windows, Moment(counters.updates, draw.progress, self.rng))
+        priorities = []
+        for block in blocks if fresh else list(blocks):  # replay changes during a pause
+            tensors, metrics = self._feed.upload(block), {}
+            for values in zip(*(tensor.unbind() for tensor in tensors.values()), strict=True):
+                yield
+                metrics |= algorithm.update_at(counters.updates)(dict(zip(tensors, values, strict=True)))
+                counters.updates += 1
+                if "priority" in metrics:
+                    priorities.append(metrics.pop("priority"))
+            for name, value in metrics.items():
+                self._sums[name] = self._sums.get(name, 0) + value.detach()
+                self._counts[name] += 1
+        if fresh:  # only now, so that the updates saw the observations as the actors did
+            self.statistics.apply_to_policy()
+        if priorities and draw.keys is not None:
+            self._priorities.append((draw.keys, self._feed.download(torch.stack(priorities).detach())))
+        while len(self._priorities) > self._feed.rounds_in_flight:
+            keys, wait = self._priorities.popleft()
+            self.supply.feedback(keys, wait())
+
+
+def _layout(settings: AlgorithmSettings, policy: Policy, window: Window) -> Layout:
+    spaces, network = policy.spec.spaces, policy.spec.network
+    steps = window.period
+    if isinstance(settings, ReplaySettings):
+        steps = settings.column_steps or (64 if spaces.has_images else 32)
+    layout = Layout(
+        spaces=spaces,
+        window=window,
+        windows_per_column=math.ceil(steps / window.period),
+        extras=policy.extras,
+        frame_stack=network.frame_stack,
+        state_size=network.state_size,
+    )
+    if layout.column_bytes() > MAX_CHUNK_BYTES:
+        raise UsageError(
+            f"One env's part of a chunk would take {layout.column_bytes():,} bytes, past the limit of "
+            f"{MAX_CHUNK_BYTES:,}. Shrink the observation, or lower column_steps or rollout_steps."
+        )
+    return layout
