@@ -49,7 +49,7 @@ def _check_cast(array: Array, leaf: Leaf) -> None:
 def read_mask(mask: Any, actions: Actions) -> Array:
     """A flat mask with one truth value per choice. A MultiDiscrete's may also come as one array per part."""
     parts = mask if isinstance(mask, list | tuple) else [mask]
-    flat = np.concatenate([np.ravel(part) for part in parts] or [[]])
+    flat = np.concatenate([np.ravel(part) for part in parts] or [np.zeros(0)])
     if flat.size != sum(actions.counts) or flat.dtype.kind not in "biuf":
         raise MismatchError(f"the action mask should hold {sum(actions.counts)} truth values, but is {mask!r:.80}")
     return flat.astype(bool)

@@ -50,11 +50,10 @@ def score(
     own = env is None or env == info.env
     factory = env_factory((lambda: env) if instance else env or info.env, (info.env_args if own else {}) | env_args)
     with ExitStack() as cleanup:
-        envs = [factory(0)]
-        cleanup.callback(lambda: [built.close() for built in envs if not instance])
+        envs = [env if instance else cleanup.enter_context(factory(0))]
         with suppress(Exception):  # some envs can exist only once
             while len(envs) < min(episodes, 1 if instance or envs[0].render_mode == "human" else MOST_ENVS):
-                envs.append(factory(len(envs)))
+                envs.append(cleanup.enter_context(factory(len(envs))))
         find_mask = mask_finder(envs[0], *reset(envs[0], seed))
         spaces = describe(envs[0], masked=find_mask is not None)
         if spaces != info.policy.spaces:

@@ -61,8 +61,8 @@ class ControlServer:
     async def GetSnapshot(
         self, request: control.SnapshotRequest, context: Context
     ) -> AsyncIterator[control.SnapshotPart]:
-        learner = self._learner
-        snapshot = await self._ask(lambda: learner.job and learner.job.held(request.version, request.best), context)
+        job = self._learner.job
+        snapshot = await self._ask(lambda: job.held(request.version, request.best), context) if job else None
         if snapshot is None:
             await context.abort(grpc.StatusCode.NOT_FOUND, "The learner holds no such snapshot.")
         for part in snapshot.parts:

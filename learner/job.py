@@ -66,7 +66,7 @@ class Job:
                 self.done = True
             elif final or (counters.updates and evaluations.is_due(counters.env_steps)):
                 evaluations.open(self.publisher.publish(), counters.env_steps, final)
-        return evaluations.pending and evaluations.pending.job
+        return evaluations.pending.job if evaluations.pending else None
 
     def accept_evaluation(self, result: data.EvaluationResult) -> bool:
         evaluation = self.evaluations.close(result)
@@ -87,7 +87,7 @@ class Job:
     def held(self, version: int, best: bool) -> Published | None:
         """The best snapshot, the one with this version, or for version 0 the newest."""
         if best:
-            return self.evaluations.best and self.evaluations.best.snapshot
+            return self.evaluations.best.snapshot if self.evaluations.best else None
         pending = [self.evaluations.pending.snapshot] if self.evaluations.pending else []
         return next((x for x in (self.publisher.latest, *pending) if version in (0, x.version)), None)
 

@@ -89,7 +89,8 @@ class Trainer:
         blocks = algorithm.prepare(draw.windows, Moment(counters.updates, draw.progress, self.rng))
         priorities = []
         for block in blocks if fresh else list(blocks):  # replay changes during a pause
-            tensors, metrics = self._feed.upload(block), {}
+            tensors = self._feed.upload(block)
+            metrics: Tensors = {}
             for values in zip(*(tensor.unbind() for tensor in tensors.values()), strict=True):
                 yield
                 metrics |= algorithm.update_at(counters.updates)(dict(zip(tensors, values, strict=True)))

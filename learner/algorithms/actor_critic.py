@@ -98,4 +98,4 @@ def whole_rollout(windows: Windows) -> Arrays:
 def shares(valid: Array) -> Array:
     """For `[updates, ...]` flags, weights that make a sum into each update's mean over what is valid."""
     counts = valid.sum(tuple(range(1, valid.ndim)), keepdims=True)
-    return (valid / np.maximum(counts, 1)).astype(np.float32)
+    return np.asarray(valid / np.maximum(counts, 1), np.float32)

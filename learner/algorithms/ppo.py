@@ -100,7 +100,7 @@ class PolicyGradient(Algorithm[A]):
         rollout |= {"advantage": advantage, "value_target": advantage + v_t[:-1]}
         # A GRU's features are its state, so this pass has also given the state before every row.
         states = np.concatenate([rollout.pop("state")[None], features.cpu().numpy()]) if settings.recurrent else None
-        for time, env, schedules in self.batches(*advantage.shape, moment):
+        for time, env, schedules in self.batches(len(advantage), len(windows.starts), moment):
             block = {name: x[time, env] for name, x in rollout.items()} | schedules
             block["weight"] = shares(transitions.valid_t[time, env])
             block["learning_rate"] = moment.schedule(settings.learning_rate, settings.learning_rate_decay, len(time))
