@@ -38,7 +38,8 @@ class ControlServer:
         self.port = port.result()
 
     def broadcast(self, snapshot: Published) -> None:
-        self._loop.call_soon_threadsafe(self._announce, snapshot)
+        if not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(self._announce, snapshot)
 
     def close(self) -> None:
         self._loop.call_soon_threadsafe(self._stopping.set)

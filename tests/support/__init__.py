@@ -1,0 +1,1 @@
+"""Envs, rigs and process handling that tests share."""

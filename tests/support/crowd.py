@@ -1,0 +1,50 @@
+"""A learner and several actors in one thread, on a clock that the test moves."""
+
+import torch
+
+from greenroom.common.protocol import PROTOCOL_VERSION
+from greenroom.display import Display
+from greenroom.learner.core import Learner
+from greenroom.learner.notices import Notices
+from greenroom.learner.run_folder import RunFolder
+from greenroom.proto import control_pb2 as control
+from greenroom.proto import data_pb2 as data
+from support.envs import Numbered
+from support.rig import Rig
+
+
+class Crowd:
+    def __init__(self, algo, **settings):
+        self.rig, self.now, self.collectors = Rig(Numbered, algo, **settings), 0.0, {}
+        given = {"env": "numbered", "algo": algo, "seed": 1, "eval_every_steps": 0} | settings
+        self.folder = RunFolder(None, "crowd")
+        self.learner = Learner(given, torch.device("cpu"), self.folder, Notices(Display()), credits_per_actor=2)
+
+    @property
+    def counters(self):
+        return self.learner.job.counters
+
+    def admit(self, name, envs=0, **more):
+        self.learner.join(control.JoinRequest(protocol_version=PROTOCOL_VERSION))
+        fields = {"actor_id": name, "run_id": self.learner.run_id, "spaces_json": self.rig.spaces.model_dump_json()}
+        admission = self.learner.admit(control.AdmitRequest(envs=envs, **fields | more), self.now)
+        self.collectors[name] = self.rig.actor([Numbered(index) for index in range(admission.envs)])
+        return self.learner.fleet.live[name]
+
+    def collect(self, member):
+        """The message for its oldest credit."""
+        header, chunk = self.collectors[member.id].collect(member.credits[0])
+        header.actor_id, header.policy_updates = member.id, self.learner.job.publisher.info.updates
+        return header, [array.tobytes() for array in chunk.values()]
+
+    def deliver(self, header, frames=()):
+        return self.learner.receive(header, frames, self.now)
+
+    def heartbeat(self, member, **fields):
+        return self.deliver(data.Header(actor_id=member.id, **fields))
+
+    def dispatch(self):
+        self.learner.dispatch(self.now)
+
+    def train(self):
+        return self.learner.job.trainer.train()
