@@ -105,10 +105,8 @@ class NetworkLink:
         self._closed.set()
         if self._keeper.ident is not None:
             self._keeper.join()
-            deadline, outbox = time.monotonic() + FLUSH_SECONDS, self._outbox
-            while outbox.acknowledged < outbox.sent and self._ending is None and time.monotonic() < deadline:
-                if any(reply.finished for reply in outbox.replies(RETRY_SECONDS)):
-                    break
+            if self._ending is None:
+                self._outbox.flush(FLUSH_SECONDS)
         if self._client is not None and self._request.run_id:
             request = control.LeaveRequest(actor_id=self._request.actor_id, error=error[-8000:], bad_input=bad_input)
             with suppress(grpc.RpcError):

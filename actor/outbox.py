@@ -32,6 +32,7 @@ class Outbox:
         """Start over on a new socket, which a half-open connection or a protocol error cannot have spoilt."""
         if self._socket is not None:
             self._socket.close()
+        self._peer = host, port
         self._socket = socket = self._context.socket(zmq.DEALER)
         socket.linger, socket.ipv6, socket.maxmsgsize = 0, host.startswith("["), MAX_HEADER_BYTES
         socket.connect(f"tcp://{host}:{port}")
@@ -62,6 +63,15 @@ class Outbox:
             while self._unacknowledged and self._unacknowledged[0][0] <= self.acknowledged:
                 self._unacknowledged.popleft()
             yield reply
+
+    def flush(self, seconds: float) -> None:
+        """Wait for the last acknowledgement, on a new socket, since a signal may have cut a message short."""
+        deadline = time.monotonic() + seconds
+        if self._unacknowledged:
+            self.connect(*self._peer)
+        while self._unacknowledged and time.monotonic() < deadline:
+            if any(reply.finished for reply in self.replies(HEARTBEAT_SECONDS / 2)):
+                return
 
     @property
     def silent(self) -> bool:

@@ -8,10 +8,11 @@ from greenroom.common.protocol import Published
 from greenroom.learner.settings import RunSettings
 from greenroom.proto import data_pb2 as data
 
-EVALUATIONS_PER_RUN = 20
+# Unless the user sets the interval, it starts short, grows with the run, and stays long enough to bound the cost.
 FEWEST_STEPS_BETWEEN = 1_000
+SHARE_OF_STEPS_SO_FAR = 1 / 4
+SHARE_OF_RUN = 1 / 20
 EVALUATED_PER_TRAINED_STEP = 4
-"""Unless the user sets the interval, it grows so that evaluation takes at most this many steps per training step."""
 
 
 @dataclass
@@ -42,9 +43,12 @@ class Evaluations:
         if self.pending is not None or not self.enabled:
             return False
         run, since = self._run, self.latest.env_steps if self.latest else 0
-        every = run.eval_every_steps or max(run.steps // EVALUATIONS_PER_RUN, FEWEST_STEPS_BETWEEN)
-        affordable = run.eval_every_steps or env_steps - since >= self._cost_steps / EVALUATED_PER_TRAINED_STEP
-        return env_steps < run.steps and env_steps // every > since // every and bool(affordable)
+        if env_steps >= run.steps:
+            return False  # the final one comes when the last update has been made
+        if run.eval_every_steps:
+            return env_steps // run.eval_every_steps > since // run.eval_every_steps
+        usual = min(run.steps * SHARE_OF_RUN, since * SHARE_OF_STEPS_SO_FAR)
+        return env_steps - since >= max(usual, FEWEST_STEPS_BETWEEN, self._cost_steps / EVALUATED_PER_TRAINED_STEP)
 
     def open(self, snapshot: Published, env_steps: int, final: bool) -> None:
         """Each has episodes of its own, so the best snapshot is not just the best on one lucky set."""

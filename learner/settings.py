@@ -27,7 +27,7 @@ class RunSettings(Settings):
     stop_at_return: float | None = None
     """End the run when an evaluation reaches this mean return."""
     eval_every_steps: CountOrZero | None = None
-    """Steps between evaluations; 0 is never. By default a twentieth of the run, or more where they are costly."""
+    """Steps between evaluations; 0 is never. By default they grow from 1,000 to a twentieth of the run."""
     eval_episodes: Annotated[int, Field(ge=1, le=100_000)] = 20
     """Greedy episodes in an evaluation."""
     eval_max_steps: Count | None = None
