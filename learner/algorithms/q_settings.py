@@ -23,6 +23,7 @@ Atoms = Annotated[int, Field(ge=2, le=1024)]
 
 class QSettings(ReplaySettings):
     hidden: Hidden = (128, 128)
+    layer_norm: bool = True  # without it, values of unvisited states can run off downwards, and repel exploration
     learning_rate: Positive = 1e-3
     learning_rate_decay: Fraction = 0.9
     max_grad_norm: Positive | None = 10.0

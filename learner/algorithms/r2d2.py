@@ -25,6 +25,7 @@ from greenroom.learner.windows import Windows
 
 class R2d2Settings(QSettings):
     hidden: Hidden = (64, 64)
+    layer_norm: bool = False
     batch_size: Rows = 32
     n_step: Annotated[int, Field(ge=1, le=1000)] = 5
     updates_per_step: Annotated[float, Field(ge=1e-6, le=1e4)] = 0.0625

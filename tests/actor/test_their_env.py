@@ -273,6 +273,7 @@ def test_termination_wins_over_truncation():
     assert chunk["terminal"][3::2].all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["dqn", "ppo"])
 def test_atari_ids_get_the_standard_preprocessing_and_raw_scores(algo):
     pytest.importorskip("ale_py")

@@ -65,7 +65,10 @@ def value(rig, *shown):
     return (unrescale(best) if policy.network.core else best).item()
 
 
-every_algorithm = pytest.mark.parametrize("algo", ALGORITHMS)
+every_algorithm = pytest.mark.parametrize(
+    "algo",
+    [name if name in ("dqn", "sac", "ppo") else pytest.param(name, marks=pytest.mark.slow) for name in ALGORITHMS],
+)
 
 
 @every_algorithm

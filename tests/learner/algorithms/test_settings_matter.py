@@ -82,6 +82,7 @@ def learned(algo, settings):
     return rig.plan.algorithm, rig.state()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ALGORITHMS)
 def test_every_setting_has_an_effect(algo):
     fields = ALGORITHMS[algo].settings_type.model_fields

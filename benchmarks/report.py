@@ -1,0 +1,100 @@
+"""Write the measurements into docs/benchmarks.md, and draw the curves: `python -m benchmarks.report`."""
+
+from statistics import median
+
+from matplotlib.figure import Figure
+
+from benchmarks.ledger import Ledger, Row
+from benchmarks.tasks import TASKS, Task
+from benchmarks.updates import CASES
+from docs.tables import DOCS, filled, table
+
+
+def runs(task: Task) -> list[Row]:
+    return sorted(
+        Ledger("scores").rows(task=task.name, agent=task.agent, steps=task.steps), key=lambda row: row["seed"]
+    )
+
+
+def scores() -> str:
+    lines = []
+    for task in TASKS:
+        rows, form = runs(task), "{:.0%}" if 0 < task.goal < 1 else "{:,.0f}"
+        middle = median(row["score"] for row in rows) if rows else None
+        verdict = "not run" if middle is None else "met" if (middle >= task.goal) != task.control else "**missed**"
+        goal = f"{'under ' * task.control}{form.format(task.goal)}: {verdict}"
+        seeds = ", ".join(form.format(row["score"]) for row in rows)
+        shown = "" if middle is None else f"**{form.format(middle)}**"
+        lines.append((task.name, task.agent, f"{task.steps // 1000:,}k", shown, seeds, goal, task.published))
+    return table(("Task", "Agent", "Steps", "Median", "Seeds 101, 102, ...", "Goal", "Published (steps)"), lines)
+
+
+def updates() -> str:
+    lines = []
+    for algo, _, width, batch_size, _ in CASES:
+        for device in sorted({row["device"] for row in Ledger("updates").rows()}):
+            rows = Ledger("updates").rows(algo=algo, width=width, device=device)
+            ours = [
+                f"{median(row[name] for row in rows):,.0f} (**{median(row[name] / row['sb3'] for row in rows):.2f}×**)"
+                for name in ("like_sb3", "prioritized")
+            ]
+            lines.append(
+                (f"{algo}, {width}×{width}, batch {batch_size}, {device}", median(x["sb3"] for x in rows), *ours)
+            )
+    return table(("Update", "SB3", "greenroom, set like SB3", "greenroom, its defaults"), lines)
+
+
+def actors() -> str:
+    lines = []
+    for count in (1, 4):
+        rows = Ledger("actors").rows(actors=count)
+        each = ", ".join(f"{row['score']:.0f}" for row in rows)
+        final, least = (min(row[name] for row in rows) for name in ("final_ratio", "least_ratio"))
+        lines.append((count, each, f"{final:.1%}", f"{least:.1%}", f"{max(row['actor_mb'] for row in rows):.0f} MB"))
+    return table(
+        ("Actors", "Seeds 101, 102, 103", "Updates made, at the end", "Least, in the last third", "Largest actor"),
+        lines,
+    )
+
+
+def memory() -> str:
+    lines = [
+        (
+            x["rows"],
+            f"{x['steps']:,}",
+            f"{x['row_bytes']:,}",
+            f"{x['bytes_per_step']:,.0f}",
+            f"{1.1 * x['row_bytes'] + 48:,.0f}",
+        )
+        for x in Ledger("replay_memory").rows()
+    ]
+    return table(("Observation", "Steps", "Bytes in a row", "Bytes per step", "Goal: 1.1 rows + 48"), lines)
+
+
+def atari() -> str:
+    lines = [
+        (x["algo"], x["device"], f"{x['frames_per_second']:,}", f"{x['updates']:,}", x["bytes_per_step"] or "no replay")
+        for x in Ledger("atari").rows()
+    ]
+    return table(("Agent", "Device", "Frames/s", "Updates", "Replay bytes per step"), lines)
+
+
+def draw_curves() -> None:
+    names = list(dict.fromkeys(task.name for task in TASKS))
+    colours = {agent: f"C{index}" for index, agent in enumerate(dict.fromkeys(task.agent for task in TASKS))}
+    figure = Figure(figsize=(14, 6.5), layout="constrained")
+    for name, axes in zip(names, figure.subplots(2, 4).flat, strict=True):
+        for task in (task for task in TASKS if task.name == name):
+            for index, row in enumerate(runs(task)):
+                steps, returns = zip(*row["curve"], strict=True)
+                label = None if index else task.agent
+                axes.plot([x / 1000 for x in steps], returns, color=colours[task.agent], lw=1, alpha=0.7, label=label)
+        axes.set(title=name, xlabel="thousand steps", ylabel="evaluation return")
+        axes.legend(fontsize="small", loc="lower right")
+    figure.savefig(DOCS / "curves.png", dpi=90)
+
+
+if __name__ == "__main__":
+    tables = {part.__name__: part() for part in (scores, updates, actors, memory, atari)}
+    (DOCS / "benchmarks.md").write_text(filled("benchmarks.md", tables), encoding="utf-8")
+    draw_curves()
