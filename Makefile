@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-slow test-compose test-install lint stubs
+.PHONY: run test test-slow test-faults test-compose test-install lint stubs
 
 run: .venv/.installed
 	$(BIN)/greenroom train CartPole-v1 --algo dqn --stop-at-return 475
@@ -13,6 +13,9 @@ test: .venv/.installed
 test-slow: .venv/.installed
 	$(BIN)/pip install -q -c constraints.txt -e '.[atari]'
 	$(BIN)/pytest -q -n 2 --dist worksteal -m slow
+
+test-faults: .venv/.installed
+	$(BIN)/pytest -q -s --full-faults --timeout 3600 tests/faults
 
 test-install: .venv/.installed
 	tests/install.sh

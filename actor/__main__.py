@@ -1,40 +1,90 @@
-"""An actor that a launcher has started. It reads the learner's address from stdin, and ends when stdin does."""
+"""An actor process. It gets its orders and reports over its supervisor's socket, and ends when that closes."""
 
+import faulthandler
 import os
 import signal
+import socket
 import sys
 import threading
 import time
+import traceback
+from contextlib import suppress
 
-from greenroom.actor.process import run_actor
-from greenroom.actor.worker import ActorOptions
-from greenroom.common.errors import GreenroomError
+import torch
+
+from greenroom.actor.network_link import NetworkLink
+from greenroom.actor.orders import Orders, Report
+from greenroom.actor.watch import Watch
+from greenroom.actor.worker import ActorOptions, work
+from greenroom.common.errors import GreenroomError, printable
+from greenroom.common.protocol import HEARTBEAT_SECONDS, MAX_ERROR_LENGTH
 from greenroom.common.signals import Interrupted, stop_signals
 
 ORPHAN_SECONDS = 3.0
 
 
-def _end_with_launcher(pipe: int) -> None:
-    os.read(pipe, 1)
-    os.kill(os.getpid(), signal.SIGTERM)
-    time.sleep(ORPHAN_SECONDS)
-    os.killpg(os.getpid(), signal.SIGKILL)  # the launcher made this process the leader of its own group
+class Supervised:
+    def __init__(self, supervisor: socket.socket, orders: Orders) -> None:
+        self._supervisor, self._orders, self._watch = supervisor, orders, Watch()
+        self._link = NetworkLink(orders, lambda text: self._report(say=text))
+
+    def run(self) -> int:
+        """Returns the exit status."""
+        orders = self._orders
+        for target in (self._pulse, self._end_with_supervisor):
+            threading.Thread(target=target, daemon=True).start()
+        try:
+            with stop_signals(patient=False):
+                options = ActorOptions(orders.envs, orders.env, orders.env_args)
+                work(self._link, options, lambda text: self._report(say=text), self._watch)
+        except Interrupted as interruption:
+            return 128 + interruption.number
+        except GreenroomError as error:
+            self._report(error=str(error), final=True)
+            return error.exit_status
+        except (Exception, SystemExit):
+            self._report(error=f"The env failed.\n{traceback.format_exc().strip()}")
+            return 1
+        finally:
+            self._link.leave()
+        self._report(run_over=True)
+        return 0
+
+    def _report(self, say: str = "", error: str = "", final: bool = False, run_over: bool = False) -> None:
+        report = Report(
+            env_timeout_seconds=self._watch.timeout_seconds,
+            has_delivered=self._link.acknowledged > 0,
+            say=printable(say, 500),
+            error=printable(error, MAX_ERROR_LENGTH, lines=True),
+            final=final,
+            run_over=run_over,
+        )
+        with suppress(OSError):
+            self._supervisor.sendall(f"{report.model_dump_json(exclude_defaults=True)}\n".encode())
+
+    def _pulse(self) -> None:
+        while True:
+            if not self._watch.is_stuck():
+                self._report()
+            time.sleep(HEARTBEAT_SECONDS / 2)
+
+    def _end_with_supervisor(self) -> None:
+        with suppress(OSError):
+            self._supervisor.recv(1)
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(ORPHAN_SECONDS)
+        os.killpg(os.getpid(), signal.SIGKILL)  # the supervisor made this process the leader of its own group
 
 
 def main() -> int:
-    learner = sys.stdin.readline().strip()
-    if not learner:
-        return 0
-    threading.Thread(target=_end_with_launcher, args=(os.dup(0),), daemon=True).start()
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    try:
-        with stop_signals(patient=False):
-            run_actor(learner, ActorOptions(), lambda text: None)
-    except GreenroomError as error:  # the learner has been told, and it tells the user
-        return error.exit_status
-    except Interrupted as interruption:
-        return 128 + interruption.number
-    return 0
+    supervisor = socket.socket(fileno=int(sys.argv.pop()))
+    supervisor.set_inheritable(False)
+    faulthandler.enable(supervisor.fileno(), all_threads=False)
+    faulthandler.register(signal.SIGUSR1, supervisor.fileno(), all_threads=False)
+    torch.set_num_threads(1)  # a machine is filled with more actors, not with more threads
+    line = supervisor.makefile("rb").readline()
+    return Supervised(supervisor, Orders.parse(line)).run() if line else 0
 
 
-sys.exit(main())
+if __name__ == "__main__":
+    sys.exit(main())

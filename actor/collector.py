@@ -8,8 +8,9 @@ import torch
 from greenroom.actor.env_group import EnvGroup, Episode
 from greenroom.actor.writer import ChunkWriter
 from greenroom.common.chunks import Layout
+from greenroom.common.errors import printable
 from greenroom.common.policies.base import Exploration, Policy
-from greenroom.common.protocol import MAX_INFO_KEY_LENGTH, MAX_INFO_KEYS
+from greenroom.common.protocol import MAX_ERROR_LENGTH, MAX_INFO_KEY_LENGTH, MAX_INFO_KEYS
 from greenroom.common.spaces import Arrays
 from greenroom.proto import data_pb2 as data
 
@@ -36,10 +37,10 @@ class Collector:
     ) -> None:
         self._group, self._policy, self._layout, self._check_in = group, policy, layout, check_in
         self._writer = ChunkWriter(layout, group.row)
-        self._state = policy.initial_state(len(group.envs))
+        self._state = policy.initial_state(len(group))
         self._generator = torch.Generator().manual_seed(seed)
         self._rng = np.random.default_rng(seed)
-        self._rungs = np.array([self._rung() for _ in group.envs], np.float32)
+        self._rungs = np.array([self._rung() for _ in group.recorders], np.float32)
 
     @torch.inference_mode()
     def collect(self, credit: data.Credit) -> tuple[data.Header, Arrays]:
@@ -71,12 +72,12 @@ class Collector:
             columns=columns,
             episodes=tally(episode for episode in episodes if not episode.fault),
             faults=len(faults),
-            fault=faults[-1][:200] if faults else "",
+            fault=printable(faults[-1], MAX_ERROR_LENGTH, lines=True) if faults else "",
         )
         return header, writer.cut(columns)
 
     def end_episodes(self) -> None:
-        """Cut every episode short, because the envs are about to be used for something else."""
+        """Cut every episode short, because the envs have been used for something else."""
         for index, recorder in enumerate(self._group.recorders):
             recorder.cut()
             self._writer.end_episode(index)

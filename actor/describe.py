@@ -28,7 +28,10 @@ def describe(env: Env, masked: bool = False) -> Spaces:
     if not 1 <= len(leaves) <= MAX_LEAVES:
         raise UsageError(f"The observation has {len(leaves)} parts, and greenroom takes 1 to {MAX_LEAVES}.")
     actions = _checked(Actions, "The action space", **_action_fields(env.action_space))
-    return Spaces(leaves=leaves, actions=actions, masked=masked and actions.kind != "box")
+    whole: Spaces = _checked(
+        Spaces, "The observation", leaves=leaves, actions=actions, masked=masked and actions.kind != "box"
+    )
+    return whole
 
 
 def mask_finder(env: Env, observation: Any, info: Any) -> MaskFinder | None:
@@ -38,7 +41,9 @@ def mask_finder(env: Env, observation: Any, info: Any) -> MaskFinder | None:
     if isinstance(observation, Mapping) and MASK_KEY in observation:
         return lambda env, observation, info: observation.get(MASK_KEY)
     if env.has_wrapper_attr("action_masks"):
-        return lambda env, observation, info: env.get_wrapper_attr("action_masks")()
+        return lambda env, observation, info: (
+            found() if callable(found := env.get_wrapper_attr("action_masks")) else found
+        )
     return None
 
 
@@ -68,12 +73,24 @@ def _leaves(space: gym.Space[Any], path: Path) -> Iterator[Leaf]:
 
 def _box_fields(space: spaces.Box) -> dict[str, Any]:
     shape, dtype = space.shape, np.dtype(space.dtype)
-    channels = "none" if len(shape) != 3 else "first" if shape[0] < shape[-1] else "last"
-    sides = {"none": shape, "first": shape[1:], "last": shape[:-1]}[channels]
-    if len(sides) == 2 and min(sides) >= SMALLEST_IMAGE_SIDE and space.low.min() >= 0 and 0 < space.high.max() <= 255:
+    channels, sides = _image_layout(shape)
+    low, high = float(space.low.min()), float(space.high.max())
+    # Floats are pixels only in the usual ranges, since a table of features has two axes as well.
+    is_pixels = (low, high) in ((0, 1), (0, 255)) or (low, high, len(shape)) == (-1, 1, 3)
+    if min(sides, default=0) >= SMALLEST_IMAGE_SIDE and (is_pixels if dtype.kind == "f" else 0 <= low < high <= 255):
         stored = "float32" if dtype.kind == "f" else "uint8"
-        return {"kind": "image", "dtype": stored, "channels": channels, "brightest": float(space.high.max())}
+        return {"kind": "image", "dtype": stored, "channels": channels, "brightest": high}
     return {"kind": "vector", "dtype": dtype.name if dtype.name in _KEPT_DTYPES else "float32"}
+
+
+def _image_layout(shape: tuple[int, ...]) -> tuple[str, tuple[int, ...]]:
+    """Where the channels would be, and the sides. Two equal neighbours are sides; else the shorter end is channels."""
+    if len(shape) == 3:
+        first = shape[1] == shape[2] != shape[0] or (shape[0] != shape[1] and shape[0] < shape[2])
+        return ("first", shape[1:]) if first else ("last", shape[:2])
+    if len(shape) == 4 and shape[3] <= 4:
+        return "stacked", shape[1:3]
+    return "none", shape if len(shape) == 2 else ()
 
 
 def _action_fields(space: gym.Space[Any]) -> dict[str, Any]:

@@ -2,22 +2,29 @@
 
 import math
 import numbers
-from collections.abc import Mapping, Sequence
+import time
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from greenroom.actor.describe import Env, MaskFinder
-from greenroom.actor.recorder import Recorder
+from greenroom.actor.recorder import Recorder, not_finite
+from greenroom.actor.watch import Watch
 from greenroom.common.boundary import ActionCaster
 from greenroom.common.chunks import observed_cells
-from greenroom.common.errors import RunError
+from greenroom.common.errors import GreenroomError, RunError
 from greenroom.common.spaces import Array, Spaces
 
 FAULTS_IN_A_ROW = 20
+RAISES_IN_A_ROW = 6
+FIRST_PAUSE_SECONDS = 0.01  # before an env that raised is built again; it triples each time
 HEALTHY_STEPS = 100
 """An episode that ends by itself or lasts this long shows that a fault does not persist."""
+_RAISED = "The env raised an exception.\n"
 
 
 class Episode(NamedTuple):
@@ -26,7 +33,7 @@ class Episode(NamedTuple):
     length: int
     info: dict[str, float]
     fault: str = ""
-    """What was NaN or infinite, if that is why it ended."""
+    """What went wrong, if that is why it ended."""
 
 
 def env_seed(*keys: int) -> int:
@@ -35,37 +42,59 @@ def env_seed(*keys: int) -> int:
 
 
 class EnvGroup:
-    """Holds each env's current row. The row after a last row comes from a reset, and any other from a step."""
+    """Holds each env's current row. The row after a last row comes from a reset, and any other from a step.
 
-    def __init__(self, envs: Sequence[Env], spaces: Spaces, find_mask: MaskFinder | None) -> None:
-        self.envs = list(envs)
+    With `rebuild`, an env that raises is replaced by what that returns for its place in the group.
+    """
+
+    def __init__(
+        self,
+        envs: Sequence[Env],
+        spaces: Spaces,
+        find_mask: MaskFinder | None,
+        rebuild: Callable[[int], Env] | None = None,
+        watch: Watch | None = None,
+    ) -> None:
         self.row = {name: np.zeros((len(envs), *x.shape), x.dtype) for name, x in observed_cells(spaces).items()}
         self.tensors = {name: torch.from_numpy(array) for name, array in self.row.items()}
         """The same memory as `row`."""
         self.recorders = [Recorder(env, spaces, find_mask, self.row, index) for index, env in enumerate(envs)]
-        self._cast = ActionCaster(spaces.actions)
+        self._cast, self._rebuild, self._watch = ActionCaster(spaces.actions), rebuild, watch or Watch()
         self._floats = [(x.label, self.row[name]) for name, x in spaces.observations.items() if x.dtype == "float32"]
-        self._faults = [0] * len(envs)
+        self._faults, self._seeds = [0] * len(envs), [0] * len(envs)
+
+    def __len__(self) -> int:
+        return len(self.recorders)
 
     def start(self, seeds: Sequence[int]) -> None:
         """Begin an episode in as many envs as there are seeds."""
+        self._seeds[: len(seeds)] = seeds
         for recorder, seed in zip(self.recorders, seeds, strict=False):
-            recorder.reset(seed)
+            self._attempt(recorder, recorder.reset, seed)
         self._settle(range(len(seeds)))
 
     def advance(self, actions: Array, indexes: Sequence[int]) -> list[Episode]:
         """Move the given envs to their next row, by `[B, ...]` scaled actions, and return the episodes that ended.
 
-        A row with NaN or infinity is replaced by a new episode's first, so the row before it must be marked last.
+        A row with a fault is replaced by a new episode's first, so the row before it must be marked last.
         """
         ready = self._cast(actions)
         for index in indexes:
             recorder = self.recorders[index]
             if recorder.ended:
-                recorder.reset()
+                self._attempt(recorder, recorder.reset, None)
             else:
-                recorder.step(ready[index])
+                self._attempt(recorder, recorder.step, ready[index])
         return self._settle(indexes)
+
+    def _attempt(self, recorder: Recorder, call: Callable[[Any], None], argument: Any) -> None:
+        try:
+            with self._watch:
+                call(argument)
+        except (Exception, SystemExit) as error:
+            if self._rebuild is None or isinstance(error, GreenroomError):
+                raise
+            recorder.fault = _RAISED + traceback.format_exc().strip()
 
     def _settle(self, indexes: Sequence[int]) -> list[Episode]:
         self._find_faults()
@@ -85,24 +114,30 @@ class EnvGroup:
             finite = np.isfinite(array)
             if not finite.all():
                 for index in np.flatnonzero(~finite.reshape(len(array), -1).all(-1)):
-                    self.recorders[index].fault = label
+                    self.recorders[index].fault = self.recorders[index].fault or not_finite(label)
 
     def _recover(self, index: int) -> None:
         recorder = self.recorders[index]
         while recorder.fault:
-            self._faults[index] = 1 if recorder.length >= HEALTHY_STEPS else self._faults[index] + 1
-            if self._faults[index] >= FAULTS_IN_A_ROW:
-                raise RunError(
-                    f"In {FAULTS_IN_A_ROW} episodes in a row the env gave NaN or infinity in {recorder.fault}."
-                )
-            recorder.reset()
+            self._faults[index] = count = 1 if recorder.length >= HEALTHY_STEPS else self._faults[index] + 1
+            raised, recorder.length = recorder.fault.startswith(_RAISED), 0
+            if count >= (RAISES_IN_A_ROW if raised else FAULTS_IN_A_ROW):
+                raise RunError(f"{count} episodes in a row have broken. {recorder.fault}")
+            if raised:
+                time.sleep(FIRST_PAUSE_SECONDS * 3 ** (count - 1))
+            self._attempt(recorder, self._replace if raised else recorder.reset, index if raised else None)
             self._find_faults()
+
+    def _replace(self, index: int) -> None:
+        assert self._rebuild is not None
+        self.recorders[index].env, self._seeds[index] = self._rebuild(index), env_seed(self._seeds[index])
+        self.recorders[index].reset(self._seeds[index])
 
 
 def _numbers(info: Any) -> dict[str, float]:
-    if not isinstance(info, Mapping):
-        return {}
-    found = {
-        key: float(x) for key, x in info.items() if isinstance(x, numbers.Real | np.bool_) and isinstance(key, str)
-    }
-    return {key: x for key, x in found.items() if math.isfinite(x)}
+    found = {}
+    for key, value in info.items() if isinstance(info, Mapping) else ():
+        if isinstance(key, str) and isinstance(value, numbers.Real | np.bool_):
+            with suppress(OverflowError):
+                found[key] = float(value)
+    return {key: value for key, value in found.items() if math.isfinite(value)}

@@ -1,8 +1,10 @@
 """Building environments from what the user named."""
 
 import inspect
+import zlib
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -40,6 +42,13 @@ def env_factory(source: str | Callable[..., Any], env_args: dict[str, Any]) -> E
     return factory
 
 
+def fingerprint(source: str | Callable[..., Any]) -> int:
+    """A checksum of the file that an env is defined in, whatever its line endings; 0 for a registered id."""
+    module = source.rpartition(":")[0] if isinstance(source, str) else ""
+    path = getattr(import_source(module), "__file__", None) if module and module != "ale_py" else None
+    return zlib.crc32(Path(path).read_bytes().replace(b"\r", b"")) if path and Path(path).is_file() else 0
+
+
 def _is_about_arguments(error: TypeError, env_args: dict[str, Any]) -> bool:
     """Whether the call that built the env was wrong, as opposed to something inside it."""
     text, depth, frame = str(error), 0, error.__traceback__
@@ -50,7 +59,7 @@ def _is_about_arguments(error: TypeError, env_args: dict[str, Any]) -> bool:
 
 def _find(reference: str) -> Any:
     source, _, name = reference.rpartition(":")
-    if not source:
+    if not source or reference.startswith("ale_py:ALE/"):
         if reference.endswith(".py"):
             raise UsageError(f"Name the env's class or factory too: {reference}:Name.")
         return partial(_make_atari if name.startswith("ALE/") else _make, name)

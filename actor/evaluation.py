@@ -1,14 +1,27 @@
 """Scoring a policy: greedy episodes, several at a time."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 
+from greenroom.actor.describe import Env
 from greenroom.actor.env_group import EnvGroup, Episode, env_seed
+from greenroom.common.errors import RunError
 from greenroom.common.policies.base import Policy
 
 UNLIMITED_ENV_STEPS = 2_000
-"""Where an episode is cut off if neither the settings nor the env's registration give a limit."""
+"""Where an episode is cut off if neither the settings nor the env give a limit."""
+BROKEN_PER_EPISODE = 4
+FEWEST_BROKEN_ALLOWED = 20
+
+
+class Played(NamedTuple):
+    episodes: list[Episode]
+    capped: int
+    """How many of them were cut off."""
+    faults: list[str]
+    """What broke the episodes that were left out and played anew."""
 
 
 @torch.inference_mode()
@@ -19,20 +32,19 @@ def play(
     seed: int,
     max_steps: int | None = None,
     check_in: Callable[[], None] = lambda: None,
-) -> tuple[list[Episode], int]:
-    """The episodes, and how many of them were cut off.
-
-    Each has a seed of its own and is played to its end, so short ones are not favoured and the group's size does not
-    change which are played.
-    """
-    spec = group.envs[0].spec
-    limit = max_steps or (spec and spec.max_episode_steps) or UNLIMITED_ENV_STEPS
+) -> Played:
+    """Each episode has a seed of its own and is played to its end, so short ones are not favoured and the group's size
+    does not change which are played."""
+    limit = max_steps or _time_limit(group.recorders[0].env) or UNLIMITED_ENV_STEPS
     played: list[Episode] = []
+    faults: list[str] = []
     capped = 0
     while len(played) < episodes:
-        running = list(range(min(len(group.envs), episodes - len(played))))
-        group.start([env_seed(seed, 0, len(played) + index) for index in running])
-        state = policy.initial_state(len(group.envs))
+        if len(faults) > max(BROKEN_PER_EPISODE * episodes, FEWEST_BROKEN_ALLOWED):
+            raise RunError(f"{len(faults)} of an evaluation's episodes broke, and {len(played)} ended. {faults[-1]}")
+        running = list(range(min(len(group), episodes - len(played))))
+        group.start([env_seed(seed, 0, len(played) + len(faults) + index) for index in running])
+        state = policy.initial_state(len(group))
         wave = []
         for _ in range(limit):
             check_in()
@@ -44,5 +56,12 @@ def play(
                 break
         wave += [Episode(index, group.recorders[index].score, limit, {}) for index in running]
         capped += len(running)
-        played += sorted(wave, key=lambda episode: episode.env)
-    return played, capped
+        faults += [episode.fault for episode in wave if episode.fault]
+        played += sorted((episode for episode in wave if not episode.fault), key=lambda episode: episode.env)
+    return Played(played, capped, faults)
+
+
+def _time_limit(env: Env) -> int | None:
+    if env.has_wrapper_attr("_max_episode_steps"):  # a TimeLimit, which a factory's env has without a spec
+        return int(env.get_wrapper_attr("_max_episode_steps"))
+    return env.spec.max_episode_steps if env.spec else None

@@ -1,7 +1,6 @@
 """An actor's link to a learner in another process: gRPC to join and for snapshots, ZMQ for chunks and jobs."""
 
 import os
-import secrets
 import socket
 import threading
 import time
@@ -9,21 +8,17 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-import grpc
-
 from greenroom.actor.link import RunOver
+from greenroom.actor.orders import Orders
 from greenroom.actor.outbox import Outbox
-from greenroom.common.addresses import find_learner
-from greenroom.common.client import CALL_SECONDS, Client
-from greenroom.common.errors import RunError, UsageError
+from greenroom.common.client import RETRY_SECONDS, Client, insist
+from greenroom.common.errors import GreenroomError, MalformedError, RunError
 from greenroom.common.protocol import HEARTBEAT_SECONDS, PROTOCOL_VERSION, Published
 from greenroom.common.spaces import Arrays
 from greenroom.common.watcher import Watcher
 from greenroom.proto import control_pb2 as control
 from greenroom.proto import data_pb2 as data
 
-RETRY_SECONDS = 0.2
-REMINDER_SECONDS = 10.0
 FLUSH_SECONDS = 2.0
 
 
@@ -31,9 +26,9 @@ class NetworkLink:
     """The acting thread uses the socket when it has something to send or waits for a job. In between, a second
     thread keeps the lease alive, however slow the env is."""
 
-    def __init__(self, learner: str, say: Callable[[str], None], patience_seconds: float | None = None) -> None:
-        self._learner, self._say, self._patience_seconds = learner, say, patience_seconds
-        self._who = {"actor_id": secrets.token_hex(8), "name": f"{socket.gethostname()}/{os.getpid()}"}
+    def __init__(self, orders: Orders, say: Callable[[str], None]) -> None:
+        self._orders, self._say = orders, say
+        self._who = {"actor_id": orders.actor_id, "name": f"{socket.gethostname()}/{os.getpid()}"}
         self._client: Client | None = None
         self._watcher: Watcher | None = None
         self._outbox = Outbox(self._who["actor_id"])
@@ -44,6 +39,10 @@ class NetworkLink:
         self._keeper = threading.Thread(target=self._keep_alive, name="heartbeat", daemon=True)
         self._ending: Exception | None = None
 
+    @property
+    def acknowledged(self) -> int:
+        return self._outbox.acknowledged
+
     def join(self) -> control.Assignment:
         request = control.JoinRequest(protocol_version=PROTOCOL_VERSION, **self._who)
         assignment: control.Assignment = self._insist("Join", request)
@@ -53,7 +52,7 @@ class NetworkLink:
     def admit(self, request: control.AdmitRequest) -> control.Admission:
         self._request.MergeFrom(request)
         admission = self._enter()
-        self._request.envs = admission.envs
+        self._request.envs, self._request.next_env_index = admission.envs, admission.next_env_index
         self._keeper.start()
         self._say(f"Joined run {self._request.run_id} with {admission.envs} envs.")
         return admission
@@ -81,7 +80,7 @@ class NetworkLink:
 
     def exact(self, version: int) -> Published | None:
         assert self._client is not None
-        with suppress(RunError):
+        with suppress(RunError, MalformedError, ValueError):  # ValueError: the other thread has closed this client
             if published := self._client.snapshot(version):
                 return published
         time.sleep(RETRY_SECONDS)  # the next reply withdraws the job, or the silence shows that the learner is gone
@@ -100,17 +99,20 @@ class NetworkLink:
         if self._ending is not None:
             raise self._ending
 
-    def leave(self, error: str = "", bad_input: bool = False) -> None:
+    def leave(self) -> None:
         """Flush, say goodbye and close."""
         self._closed.set()
         if self._keeper.ident is not None:
-            self._keeper.join()
+            self._keeper.join(FLUSH_SECONDS)
+            if self._keeper.is_alive():
+                return  # it is still calling a learner that does not answer
             if self._ending is None:
                 self._outbox.flush(FLUSH_SECONDS)
         if self._client is not None and self._request.run_id:
-            request = control.LeaveRequest(actor_id=self._request.actor_id, error=error[-8000:], bad_input=bad_input)
-            with suppress(grpc.RpcError):
-                self._client.actors.Leave(request, timeout=CALL_SECONDS if error else FLUSH_SECONDS)
+            with suppress(GreenroomError, ValueError):
+                self._client.call(
+                    self._client.actors.Leave, control.LeaveRequest(actor_id=self._orders.actor_id), FLUSH_SECONDS
+                )
         self._disconnect()
         self._outbox.close()
 
@@ -141,40 +143,26 @@ class NetworkLink:
         self._request.acknowledged = self._outbox.acknowledged
         admission: control.Admission = self._insist("Admit", self._request)
         assert self._client is not None
-        self._watcher = self._watcher or Watcher(self._client, self._request.run_id)
-        self._reply = data.Reply()
-        self._outbox.connect(self._client.address.host, admission.data_port)
+        self._watcher, self._reply = Watcher(self._client, self._request.run_id), data.Reply()
+        self._outbox.connect(self._client.address.host, admission)
         return admission
 
     def _insist(self, method: str, request: Any) -> Any:
-        """Call until a learner answers. One that was named by its run folder may have moved."""
-        started = time.monotonic()
-        remind_at = started + 1.0
-        while not self._closed.is_set():
-            address = find_learner(self._learner)
-            if address is not None and (self._client is None or self._client.address != address):
-                watcher = self._watcher
-                self._disconnect()
-                self._client = Client(address)
-                self._watcher = watcher and Watcher(self._client, self._request.run_id)
-            try:
-                if self._client is not None:
-                    answer = getattr(self._client.actors, method)(request, timeout=CALL_SECONDS)
-                    if answer.finished:
-                        raise RunOver
-                    return answer
-            except grpc.RpcError as error:
-                assert self._client is not None
-                if isinstance(explained := self._client.explain(error), UsageError):
-                    raise explained from None
-            now = time.monotonic()
-            if self._patience_seconds is not None and now - started > self._patience_seconds:
-                raise RunError(f"No learner answered at {self._learner} in {self._patience_seconds:g} s.")
-            if now > remind_at:
-                self._say(f"Waiting for a learner at {self._learner}.")
-                remind_at = now + REMINDER_SECONDS
-            time.sleep(RETRY_SECONDS)
-        raise RunOver
+        def call(client: Client) -> Any:
+            return client.call(getattr(client.actors, method), request)
+
+        def pause(seconds: float) -> None:
+            if self._closed.wait(seconds):
+                raise RunOver
+
+        orders = self._orders
+        self._disconnect()
+        self._client, answer = insist(
+            orders.learner, orders.credentials, call, self._say, orders.patience_seconds, pause
+        )
+        if answer.finished:
+            raise RunOver
+        return answer
 
     def _disconnect(self) -> None:
         if self._watcher is not None:

@@ -8,11 +8,13 @@ import zmq
 
 from greenroom.common.protocol import HEARTBEAT_SECONDS, MAX_HEADER_BYTES
 from greenroom.common.spaces import Arrays
+from greenroom.proto import control_pb2 as control
 from greenroom.proto import data_pb2 as data
 
 SILENCE_SECONDS = 3.0
-SLOWEST_BYTES_PER_SECOND = 250_000
-"""Heartbeats queue behind chunks, so silence is tolerated for longer while large ones are on their way."""
+BYTES_PER_SECOND = 2_000_000
+"""Heartbeats queue behind chunks, so silence is tolerated for longer while large ones are on their way. The speed
+that is assumed halves with each new socket that hears nothing."""
 
 
 class Outbox:
@@ -24,18 +26,22 @@ class Outbox:
         self._socket: zmq.Socket[bytes] | None = None
         self._unacknowledged: deque[tuple[int, list[memoryview]]] = deque()
         self._heard_at = self._spoke_at = 0.0
-        self.sent = self.acknowledged = 0
+        self.sent = self.acknowledged = self._unanswered_sockets = 0
         self.result: data.EvaluationResult | None = None
         """Goes out with every heartbeat."""
 
-    def connect(self, host: str, port: int) -> None:
+    def connect(self, host: str, admission: control.Admission) -> None:
         """Start over on a new socket, which a half-open connection or a protocol error cannot have spoilt."""
         if self._socket is not None:
             self._socket.close()
-        self._peer = host, port
+        self._peer, self._unanswered_sockets = (host, admission), min(self._unanswered_sockets + 1, 8)
         self._socket = socket = self._context.socket(zmq.DEALER)
         socket.linger, socket.ipv6, socket.maxmsgsize = 0, host.startswith("["), MAX_HEADER_BYTES
-        socket.connect(f"tcp://{host}:{port}")
+        if admission.HasField("curve"):
+            keys = admission.curve
+            socket.curve_serverkey, socket.curve_publickey = keys.server_public, keys.client_public
+            socket.curve_secretkey = keys.client_secret
+        socket.connect(f"tcp://{host}:{admission.data_port}")
         self._heard_at = time.monotonic()
         for _, frames in self._unacknowledged:
             self._transmit(frames)
@@ -58,7 +64,7 @@ class Outbox:
             self.heartbeat()
         while self._socket.poll(round(1000 * wait_seconds)):
             reply = data.Reply.FromString(self._socket.recv())
-            self._heard_at, wait_seconds = time.monotonic(), 0
+            self._heard_at, self._unanswered_sockets, wait_seconds = time.monotonic(), 0, 0
             self.acknowledged = max(self.acknowledged, reply.acknowledged)
             while self._unacknowledged and self._unacknowledged[0][0] <= self.acknowledged:
                 self._unacknowledged.popleft()
@@ -76,7 +82,8 @@ class Outbox:
     @property
     def silent(self) -> bool:
         waiting_bytes = sum(frame.nbytes for _, frames in self._unacknowledged for frame in frames)
-        return time.monotonic() - self._heard_at > SILENCE_SECONDS + waiting_bytes / SLOWEST_BYTES_PER_SECOND
+        speed = BYTES_PER_SECOND >> self._unanswered_sockets
+        return time.monotonic() - self._heard_at > SILENCE_SECONDS + waiting_bytes / speed
 
     def close(self) -> None:
         self._context.destroy(linger=0)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from greenroom.actor.describe import Env, MaskFinder
-from greenroom.common.boundary import MismatchError, allows_an_action, read_leaf, read_mask
+from greenroom.common.boundary import MASK_KEY, MismatchError, allows_an_action, read_leaf, read_mask
 from greenroom.common.errors import UsageError
 from greenroom.common.spaces import Arrays, Spaces
 
@@ -19,6 +19,10 @@ _OLD_STEP = (
 _OLD_RESET = (
     "The env's reset(*, seed=None, options=None) should take those two arguments and return (observation, info)."
 )
+
+
+def not_finite(what: str) -> str:
+    return f"The env gave NaN or infinity in {what}."
 
 
 def reset(env: Env, seed: int | None) -> tuple[Any, Any]:
@@ -44,7 +48,7 @@ class Recorder:
         self.info: Any = None
         self.ended = True
         self.fault = ""
-        """What was NaN or infinite in the latest row. The group looks at float observations, for all envs at once."""
+        """What is wrong with the latest row. The group looks for NaN in float observations, for all envs at once."""
 
     def reset(self, seed: int | None = None) -> None:
         observation, self.info = reset(self.env, seed)
@@ -68,7 +72,7 @@ class Recorder:
             found = f"{reward!r:.40}, {terminated!r:.40} and {truncated!r:.40}"
             raise UsageError(f"The env's step() should give one reward and two truth values, not {found}.") from None
         if not abs(reward) <= LARGEST_REWARD:
-            self.fault, reward = "the reward", 0.0
+            self.fault, reward = not_finite("the reward"), 0.0
         self.score += reward
         self.length += 1
         self._record("step", observation, reward, terminal, last)
@@ -90,10 +94,14 @@ class Recorder:
                     raise MismatchError(f"{leaf.label} is {value}, which is not among its {leaf}")
             if self._find_mask is not None:
                 self._record_mask(self._find_mask(self.env, observation, self.info), terminal, last)
+            elif self._spaces.actions.counts and isinstance(self.info, dict) and MASK_KEY in self.info:
+                raise UsageError(
+                    f"The env's info has an {MASK_KEY} now, but had none at the first reset(). Add it there."
+                )
         except MismatchError as error:
             raise UsageError(f"What the env's {call}() returned does not fit its spaces: {error}.") from None
         except FloatingPointError as error:
-            self.fault = str(error)
+            self.fault = not_finite(str(error))
 
     def _record_mask(self, found: Any, terminal: bool, last: bool) -> None:
         """Nothing is chosen on a last row, so there the mask may be empty or missing."""

@@ -1,19 +1,22 @@
 """An actor's life: join, build the envs, then do the jobs that the learner hands out."""
 
 import json
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from greenroom.actor.collector import Collector, tally
 from greenroom.actor.describe import Env, describe, mask_finder
 from greenroom.actor.env_group import EnvGroup, env_seed
-from greenroom.actor.environments import env_factory
+from greenroom.actor.environments import env_factory, fingerprint
 from greenroom.actor.evaluation import play
 from greenroom.actor.link import Link, RunOver
 from greenroom.actor.recorder import reset
+from greenroom.actor.watch import Watch
 from greenroom.common.chunks import Layout
+from greenroom.common.errors import printable
+from greenroom.common.protocol import MAX_ERROR_LENGTH
 from greenroom.common.snapshots import Snapshot
 from greenroom.proto import control_pb2 as control
 from greenroom.proto import data_pb2 as data
@@ -28,37 +31,55 @@ class ActorOptions:
     env_args: dict[str, Any] = field(default_factory=dict)
 
 
-def work(link: Link, options: ActorOptions, say: Callable[[str], None]) -> None:
+def work(link: Link, options: ActorOptions, say: Callable[[str], None], watch: Watch | None = None) -> None:
     """Act until the run is over."""
-    with suppress(RunOver), ExitStack() as cleanup:
-        worker = _Worker(link, options, say, cleanup)
-        while True:
-            job = link.next_job()
-            if isinstance(job, data.Credit):
-                worker.collect(job)
-            else:
-                worker.evaluate(job)
+    worker = _Worker(link, say, watch or Watch())
+    try:
+        with suppress(RunOver):
+            worker.enter(options)
+            while True:
+                job = link.next_job()
+                if isinstance(job, data.Credit):
+                    worker.collect(job)
+                else:
+                    worker.evaluate(job)
+    finally:
+        worker.close()
 
 
 class _Worker:
-    def __init__(self, link: Link, options: ActorOptions, say: Callable[[str], None], cleanup: ExitStack) -> None:
-        self._link, self._say, self._cleanup = link, say, cleanup
-        job = link.join()
-        self._factory = env_factory(options.env or job.env, json.loads(job.env_args_json) | options.env_args)
-        env = self._build(job.env_index)
+    def __init__(self, link: Link, say: Callable[[str], None], watch: Watch) -> None:
+        self._link, self._say, self._watch = link, say, watch
+        self._envs: dict[int, Env] = {}  # by their indexes in the run
+        self._eval_group: EnvGroup | None = None
+
+    def enter(self, options: ActorOptions) -> None:
+        link, job = self._link, self._link.join()
+        source, self._watch.timeout_seconds = options.env or job.env, job.env_timeout_seconds
+        with self._watch:
+            self._factory = env_factory(source, json.loads(job.env_args_json) | options.env_args)
+            env = self._build(job.env_index)
         describe(env)  # an unsupported space is a clearer error than whatever a reset would make of it
-        find_mask = mask_finder(env, *reset(env, env_seed(job.seed, job.env_index)))
+        with self._watch:
+            find_mask = mask_finder(env, *reset(env, env_seed(job.seed, job.env_index)))
         self._spaces = describe(env, masked=find_mask is not None)
         self._find_mask = find_mask if self._spaces.masked else None
-        own_env = options.env if isinstance(options.env, str) else ""
-        request = control.AdmitRequest(spaces_json=self._spaces.model_dump_json(), envs=options.envs, own_env=own_env)
-        admission = link.admit(request)
+        admission = link.admit(
+            control.AdmitRequest(
+                spaces_json=self._spaces.model_dump_json(),
+                envs=options.envs,
+                own_env=options.env if isinstance(options.env, str) else "",
+                env_fingerprint=fingerprint(source),
+            )
+        )
 
         indexes = range(admission.next_env_index, admission.next_env_index + admission.envs - 1 + admission.eval_envs)
         others, self._eval_indexes = indexes[: admission.envs - 1], indexes[admission.envs - 1 :]
-        self._group = EnvGroup([env, *map(self._build, others)], self._spaces, self._find_mask)
+        for index in others:
+            with self._watch:
+                self._build(index)
+        self._group = self._grouped([job.env_index, *others])
         self._group.start([env_seed(job.seed, index) for index in (job.env_index, *others)])
-        self._eval_group: EnvGroup | None = None
 
         snapshot = Snapshot.decode(link.newest(0).data)
         self._info, self._policy, self._eval_policy = snapshot.info, snapshot.build(), snapshot.build()
@@ -81,22 +102,42 @@ class _Worker:
             return
         Snapshot.decode(published.data).load_into(self._eval_policy)
         group = self._eval_group = self._eval_group or self._build_eval_group()
-        if group.envs[0] is self._group.envs[0]:
+        episodes, capped, faults = play(
+            self._eval_policy, group, job.episodes, job.seed, job.max_steps, self._link.check_in
+        )
+        if group is self._group:
             self._collector.end_episodes()
-        episodes, capped = play(self._eval_policy, group, job.episodes, job.seed, job.max_steps, self._link.check_in)
-        self._link.report(data.EvaluationResult(version=job.version, episodes=tally(episodes), capped=capped))
+        result = data.EvaluationResult(version=job.version, episodes=tally(episodes), capped=capped, faults=len(faults))
+        result.fault = printable(faults[-1], MAX_ERROR_LENGTH, lines=True) if faults else ""
+        self._link.report(result)
+
+    def close(self) -> None:
+        for index in list(self._envs):
+            with self._watch:
+                self._discard(index)
 
     def _build_eval_group(self) -> EnvGroup:
-        envs = []
+        built = []
         try:
             for index in self._eval_indexes:
-                envs.append(self._build(index))
+                with self._watch:
+                    self._build(index)
+                built.append(index)
         except Exception as error:  # some envs can exist only so many times
-            instead = f"the {len(envs)} that were built" if envs else "the training envs"
+            instead = f"the {len(built)} that were built" if built else "the training envs"
             self._say(f"Could not build another env to evaluate in ({error!r}), so using {instead}.")
-        return EnvGroup(envs or self._group.envs, self._spaces, self._find_mask)
+        return self._grouped(built) if built else self._group
+
+    def _grouped(self, indexes: Sequence[int]) -> EnvGroup:
+        envs = [self._envs[index] for index in indexes]
+        return EnvGroup(envs, self._spaces, self._find_mask, lambda place: self._build(indexes[place]), self._watch)
 
     def _build(self, index: int) -> Env:
-        env = self._factory(index)
-        self._cleanup.callback(env.close)
-        return env
+        self._discard(index)  # first, since the new one may want the same port
+        self._envs[index] = self._factory(index)
+        return self._envs[index]
+
+    def _discard(self, index: int) -> None:
+        if index in self._envs:
+            with suppress(Exception):  # a broken env may fail to close too
+                self._envs.pop(index).close()

@@ -7,6 +7,7 @@ every window an algorithm trains on lies inside one of them, so the learner keep
 
 import math
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Annotated
 
 import numpy as np
@@ -19,7 +20,7 @@ from greenroom.common.spaces import Arrays, DType, Shape, Spaces
 
 Frame = bytes | memoryview
 
-MAX_CHUNK_BYTES = 1 << 30
+MAX_CHUNK_BYTES = 1 << 28
 MAX_COLUMNS = 4096
 
 
@@ -126,21 +127,34 @@ class ChunkReader:
 
     def __call__(self, frames: Sequence[Frame], columns: int) -> Arrays:
         """`[rows, columns, ...]` views of the frames."""
+        return self.checked(self._views(frames, columns))
+
+    def split(self, body: bytes, columns: int) -> Arrays:
+        """The same from frames that were joined, still to be `checked`."""
+        sizes = [self._layout.height(name) * columns * cell.nbytes for name, cell in self._cells.items()]
+        starts = [0, *accumulate(sizes[:-1])]
+        return self._views([memoryview(body)[start:end] for start, end in pairwise([*starts, len(body)])], columns)
+
+    def checked(self, chunk: Arrays) -> Arrays:
+        for name, cell in self._cells.items():
+            if cell.dtype == "bool" and chunk[name].view(np.uint8).max() > 1:
+                raise MalformedError(f"{name} holds values other than 0 and 1")
+            if cell.dtype == "float32" and not np.isfinite(chunk[name]).all():
+                raise MalformedError(f"{name} holds NaN or infinity")
+        self._check_meaning(chunk)
+        return chunk
+
+    def _views(self, frames: Sequence[Frame], columns: int) -> Arrays:
         if len(frames) != len(self._cells):
             raise MalformedError(f"it has {len(frames)} arrays instead of {len(self._cells)}")
         if not 1 <= columns <= MAX_COLUMNS:
             raise MalformedError(f"it has {columns} columns")
         chunk = {}
         for (name, cell), frame in zip(self._cells.items(), frames, strict=True):
-            height, raw = self._layout.height(name), np.frombuffer(frame, np.uint8)
-            if raw.size != height * columns * cell.nbytes:
-                raise MalformedError(f"{name} has {raw.size} bytes instead of {height * columns * cell.nbytes}")
-            if cell.dtype == "bool" and raw.max() > 1:
-                raise MalformedError(f"{name} holds values other than 0 and 1")
-            chunk[name] = raw.view(cell.dtype).reshape(height, columns, *cell.shape)
-            if cell.dtype == "float32" and not np.isfinite(chunk[name]).all():
-                raise MalformedError(f"{name} holds NaN or infinity")
-        self._check_meaning(chunk)
+            height = self._layout.height(name)
+            if len(frame) != height * columns * cell.nbytes:
+                raise MalformedError(f"{name} has {len(frame)} bytes instead of {height * columns * cell.nbytes}")
+            chunk[name] = np.frombuffer(frame, cell.dtype).reshape(height, columns, *cell.shape)
         return chunk
 
     def _check_meaning(self, chunk: Arrays) -> None:

@@ -1,5 +1,7 @@
 """Encoders: from the preprocessed leaves of an observation to one vector."""
 
+import inspect
+
 import torch
 from torch import Tensor, nn
 
@@ -61,7 +63,12 @@ class UserEncoder(nn.Module):
     def __init__(self, shapes: Shapes, reference: str) -> None:
         super().__init__()
         self.shapes = shapes
-        self.module = import_object(reference)(dict(shapes))
+        build = import_object(reference)
+        try:
+            inspect.signature(build).bind(shapes)
+        except TypeError:
+            raise UsageError(f"The encoder {reference} should take one argument, the shapes of the leaves.") from None
+        self.module = build(dict(shapes))
         if not isinstance(self.module, nn.Module):
             raise UsageError(f"The encoder {reference} should build a torch.nn.Module from the shapes it is given.")
         with torch.no_grad():

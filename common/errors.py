@@ -17,8 +17,26 @@ class RunError(GreenroomError, RuntimeError):
     """The run could not go on."""
 
 
+class NoLearnerError(RunError):
+    """None has answered for as long as the caller was willing to wait."""
+
+
+class DiskError(RunError):
+    """The run stops, and can go on once the disk is in order."""
+
+    def __init__(self, verb: str, path: object, error: OSError) -> None:
+        super().__init__(
+            f"Cannot {verb} {path}: {error.strerror}. What was saved before is intact: mend that, then --resume."
+        )
+
+
 class MalformedError(ValueError):
     """Bytes from a socket or a file are not what they claim to be."""
+
+
+class NewerFormatError(MalformedError):
+    def __init__(self, kind: str, found: str, known: int) -> None:
+        super().__init__(f"it has {kind} format {printable(found, 20)}, and this greenroom reads {known}: upgrade it")
 
 
 def printable(text: str, limit: int = 200, *, lines: bool = False) -> str:

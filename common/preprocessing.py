@@ -36,7 +36,7 @@ class Normalizer(Flat):
         self.register_buffer("inverse_std", torch.ones(leaf.shape))
 
     def forward(self, x: Tensor) -> Tensor:
-        x = ((x - self.mean) * self.inverse_std).clamp(-CLIP_STANDARD_DEVIATIONS, CLIP_STANDARD_DEVIATIONS)
+        x = ((x.float() - self.mean) * self.inverse_std).clamp(-CLIP_STANDARD_DEVIATIONS, CLIP_STANDARD_DEVIATIONS)
         return super().forward(x)
 
 
@@ -63,8 +63,8 @@ class Pixels(nn.Module):
     def __init__(self, leaf: Leaf, stack: int) -> None:
         super().__init__()
         self.leaf, self.stack = leaf, stack
-        sizes = {"none": (1, *leaf.shape), "first": leaf.shape, "last": (leaf.shape[-1], *leaf.shape[:-1])}
-        channels, height, width = sizes[leaf.channels]
+        height, width = leaf.shape[-3:-1] if leaf.channels in ("last", "stacked") else leaf.shape[-2:]
+        channels = leaf.size // (height * width)
         self.shape = (stack * channels, height, width)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -72,6 +72,8 @@ class Pixels(nn.Module):
             x = x.unsqueeze(-3)
         elif self.leaf.channels == "last":
             x = x.movedim(-1, -3)
+        elif self.leaf.channels == "stacked":
+            x = x.movedim(-1, -3).flatten(-4, -3)
         if self.stack > 1:
             x = x.flatten(-4, -3)
         return x * (1.0 / self.leaf.brightest)

@@ -15,21 +15,23 @@ LEASE_SECONDS = 4.0
 """An actor that has been silent for this long loses its credits and its evaluation."""
 
 MAX_HEADER_BYTES = 1 << 16
+MAX_ERROR_LENGTH = 8_000
 MAX_INFO_KEYS = 32
 MAX_INFO_KEY_LENGTH = 64
 MAX_SNAPSHOT_BYTES = 1 << 31
 PART_BYTES = 1 << 20
 
 _KEEPALIVE = [
-    ("grpc.keepalive_time_ms", 5_000),
-    ("grpc.keepalive_timeout_ms", 10_000),
+    ("grpc.keepalive_time_ms", 2_000),
+    ("grpc.keepalive_timeout_ms", 6_000),
     # Without these two, pings never notice a frozen peer.
     ("grpc.http2.max_pings_without_data", 0),
-    ("grpc.http2.ping_timeout_ms", 10_000),
+    ("grpc.http2.ping_timeout_ms", 6_000),
 ]
 CHANNEL_OPTIONS = [
     *_KEEPALIVE,
     ("grpc.enable_http_proxy", 0),  # or $http_proxy captures even loopback
+    ("grpc.use_local_subchannel_pool", 1),  # or a new channel inherits an old one's dead connection
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1_000),
 ]

@@ -10,7 +10,7 @@ from greenroom.common.errors import MalformedError, printable
 class Record(BaseModel):
     """Frozen plain data that is checked as it is parsed."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, ser_json_inf_nan="constants")
 
     @classmethod
     def parse(cls, text: str | bytes) -> Self:

@@ -4,6 +4,11 @@ CONFIG = "config.toml"
 METRICS = "metrics.jsonl"
 SUMMARY = "summary.json"
 POLICIES = {"best": "best.safetensors", "last": "last.safetensors"}
-ADDRESS = "address"
-"""Where the learner listens, while it is live."""
+CHECKPOINTS = "checkpoints"
+JOURNAL = "journal"
+RESERVED = "reserved.json"
 LOCK = ".lock"
+
+# These are there only while a learner is live.
+ADDRESS = "address"
+TOKEN = "token.json"

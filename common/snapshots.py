@@ -1,22 +1,24 @@
 """Snapshots: a policy's weights with all that is needed to rebuild it. The same bytes are the policy file."""
 
-import json
+import math
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-import safetensors
-import safetensors.numpy
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
-from greenroom.common.errors import MalformedError, printable
+from greenroom.common.container import Container
+from greenroom.common.errors import MalformedError
 from greenroom.common.policies.base import Policy
 from greenroom.common.policies.build import build_policy, seeded
 from greenroom.common.policies.spec import PolicySpec
 from greenroom.common.record import Record
 from greenroom.common.spaces import Arrays
 
-FORMAT_VERSION = 1
+_MISFIT = "its weights do not fit the policy that it describes"
 
 
 class SnapshotInfo(Record):
@@ -33,6 +35,9 @@ class SnapshotInfo(Record):
     policy: PolicySpec
 
 
+FORMAT = Container("policy", 1, SnapshotInfo)
+
+
 def state_dict_cpu(module: nn.Module) -> Arrays:
     """A contiguous copy of a module's state, which later updates cannot change."""
     return {
@@ -47,35 +52,41 @@ class Snapshot:
     weights: Arrays
 
     def encode(self) -> bytes:
-        metadata = {"greenroom_policy": str(FORMAT_VERSION), "info": self.info.model_dump_json()}
-        return safetensors.numpy.save(self.weights, metadata)
+        return FORMAT.pack(self.info, self.weights)
 
     @classmethod
     def decode(cls, data: bytes) -> "Snapshot":
-        try:
-            weights = safetensors.numpy.load(data)
-        except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
-            raise MalformedError(f"it is cut short or is no safetensors file ({printable(str(error))})") from None
-        # The library reads metadata from paths only. It has just checked this header.
-        metadata = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")]).get("__metadata__") or {}
-        version = metadata.get("greenroom_policy")
-        if version is None:
-            raise MalformedError("it is a safetensors file that greenroom did not write")
-        if version != str(FORMAT_VERSION):
-            found = printable(version, 20)
-            raise MalformedError(f"it has format {found}, and this greenroom reads {FORMAT_VERSION}: upgrade it")
-        return cls(SnapshotInfo.parse(metadata.get("info", "")), weights)
+        return cls(*FORMAT.unpack(data))
 
     def build(self) -> Policy:
         """A new policy, on the CPU, with these weights."""
-        with seeded(0):
-            policy = build_policy(self.info.policy).requires_grad_(False).eval()
+        spec = self.info.policy
+        budget = _Budget(8 * sum(x.size for x in self.weights.values()) + 1_000_000)
+        with seeded(0), nullcontext() if spec.network.encoder else budget:
+            policy = build_policy(spec).requires_grad_(False).eval()
         self.load_into(policy)
         return policy
 
     def load_into(self, policy: Policy) -> None:
         state = policy.state_dict()
         if {name: x.shape for name, x in state.items()} != {name: x.shape for name, x in self.weights.items()}:
-            raise MalformedError("its weights do not fit the policy that it describes")
+            raise MalformedError(_MISFIT)
         for name, tensor in state.items():
             tensor.numpy()[...] = self.weights[name]
+
+
+class _Budget(TorchFunctionMode):
+    """Stops a few bytes of description from allocating a network far larger than the weights that came with it."""
+
+    def __init__(self, elements: int) -> None:
+        super().__init__()
+        self._left = elements
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (torch.empty, torch.zeros, torch.ones, torch.full):
+            self._left -= math.prod(args if args and isinstance(args[0], int) else args[0])
+        elif func is torch.tensor:
+            self._left -= len(args[0])
+        if self._left < 0:
+            raise MalformedError(_MISFIT)
+        return func(*args, **(kwargs or {}))

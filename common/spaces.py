@@ -16,6 +16,7 @@ MAX_DEPTH = 8
 MAX_LEAVES = 256
 MAX_CHOICES = 100_000  # over all the parts of one discrete leaf or action
 MAX_LEAF_SIZE = 1 << 24
+MAX_FLAT_SIZE = 1 << 20  # over all the leaves that are not images
 WIDEST_ACTION_RANGE = 1e5  # a wider range is a way of saying "unbounded"
 
 Shape = Annotated[tuple[Annotated[int, Field(ge=1, le=MAX_LEAF_SIZE)], ...], Field(max_length=6)]
@@ -36,8 +37,8 @@ class Leaf(Record):
     """Categorical: how many values each element takes."""
     starts: Starts = ()
     """Categorical: each element's least value."""
-    channels: Literal["none", "first", "last"] = "none"
-    """Image: where its channel axis is."""
+    channels: Literal["none", "first", "last", "stacked"] = "none"
+    """Image: where its channel axis is. `stacked` is `[frames, height, width, channels]`."""
     brightest: Annotated[float, Field(gt=0)] = 1.0
     """Image: the value that is scaled to 1."""
 
@@ -47,8 +48,8 @@ class Leaf(Record):
             raise ValueError(f"it has {self.size:,} elements, and the limit is {MAX_LEAF_SIZE:,}")
         if self.kind == "categorical":
             _check_choices(self.counts, self.starts, self.size)
-        if self.kind == "image" and len(self.shape) != (2 if self.channels == "none" else 3):
-            raise ValueError("an image has a height, a width and at most one more axis")
+        if self.kind == "image" and len(self.shape) != {"none": 2, "stacked": 4}.get(self.channels, 3):
+            raise ValueError("an image's shape does not fit its channels")
         return self
 
     @property
@@ -88,6 +89,8 @@ class Actions(Record):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
+        if self.kind == "discrete" and self.shape:
+            raise ValueError("a discrete action is one number")
         if self.kind != "box":
             _check_choices(self.counts, self.starts, self.size)
         elif not len(self.low) == len(self.high) == self.size:
@@ -124,6 +127,14 @@ class Spaces(Record):
     actions: Actions
     masked: bool = False
     """The env says at each step which actions are allowed."""
+
+    @model_validator(mode="after")
+    def _is_within_limits(self) -> Self:
+        flat = sum(sum(leaf.counts) or leaf.size for leaf in self.leaves if leaf.kind != "image")
+        for size, limit in ((flat, MAX_FLAT_SIZE), (sum(leaf.size for leaf in self.leaves), MAX_LEAF_SIZE)):
+            if size > limit:
+                raise ValueError(f"it has {size:,} elements, and the limit is {limit:,}")
+        return self
 
     @property
     def observations(self) -> dict[str, Leaf]:

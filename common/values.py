@@ -1,6 +1,7 @@
 """Values as people type them, read the same way from a flag and from a file."""
 
 import json
+import math
 import re
 import tomllib
 from collections.abc import Iterable
@@ -12,7 +13,7 @@ from greenroom.common.errors import UsageError
 
 MAX_CONFIG_BYTES = 1 << 20
 
-_WORDS = {"true": True, "false": False, "none": None, "null": None}
+_WORDS = {"true": True, "false": False, "none": None, "null": None, "inf": math.inf, "-inf": -math.inf}
 _SUFFIXES = {"k": 10**3, "K": 10**3, "M": 10**6}
 _NUMBER = re.compile(r"[+-]?(?!0\d)(\d+(_\d+)*\.?\d*|\.\d+)([eE][+-]?\d{1,3})?")
 _ASSIGNMENT = re.compile(r"""^(\s*[\w.\-"' ]+=\s*)(.*?)(\s+#.*)?$""")

@@ -37,7 +37,9 @@ class Watcher:
     def _watch(self) -> None:
         while not self._closed.is_set():
             with suppress(grpc.RpcError, MalformedError, ValueError):  # ValueError is how gRPC says "closed"
-                for published in assemble(self._client.run.WatchSnapshots(WatchRequest())):
+                for published in assemble(
+                    self._client.run.WatchSnapshots(WatchRequest(), metadata=self._client.metadata)
+                ):
                     if published.run_id != self._run_id:
                         break
                     with self._changed:

@@ -15,12 +15,17 @@ if TYPE_CHECKING:
 
 Source = str | os.PathLike[str]
 
+_FLAGS = ("algo", "steps", "seed", "device")  # for which None means "not given"
+
 
 @dataclass(frozen=True)
 class Run:
     """A run's folder."""
 
     dir: Path
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "dir", Path(self.dir))
 
     @property
     def metrics(self) -> list[dict[str, Any]]:
@@ -43,9 +48,11 @@ def train(
     *,
     actors: int | None = None,
     run_dir: Source | None = None,
+    resume: bool = False,
     config: Source | None = None,
     bind: str | None = None,
     data_port: int | None = None,
+    credentials: Source | None = None,
     insecure: bool = False,
     quiet: bool = False,
     **settings: Any,
@@ -56,7 +63,7 @@ def train(
     a keyword argument: `steps`, `seed`, `device`, `stop_at_return`, `gamma`, `env_args={...}` and so on.
     """
     from greenroom.display import Display, default_display
-    from greenroom.env_names import name_env
+    from greenroom.env_names import TRAINED_HERE, name_env
     from greenroom.given import gather, whole_number
     from greenroom.launcher import Launch, launch
 
@@ -72,20 +79,23 @@ def train(
         actors=None if actors is None else whole_number("actors", actors),
         env=named.local,
         run_dir=None if run_dir is None else Path(run_dir),
+        resume=resume,
+        credentials=None if credentials is None else Path(credentials),
         bind=bind,
         data_port=data_port,
         insecure=insecure,
     )
     outcome = launch(request, display)
+    if named.local is not None:
+        TRAINED_HERE[outcome.run_id] = env
     if outcome.signal not in (None, signal.SIGINT):
         raise SystemExit(128 + (outcome.signal or 0))
     return Run(outcome.run_dir.absolute())
 
 
-_FLAGS = ("algo", "steps", "seed", "device")
-
-
-def load(source: Source, which: str = "best", *, allow_imports: bool = False) -> "TrainedPolicy":
+def load(
+    source: Source, which: str = "best", *, allow_imports: bool = False, credentials: Source | None = None
+) -> "TrainedPolicy":
     """The `best` or `last` policy of a run folder or of a live learner at `HOST:PORT`, or the one in a policy file.
 
     A policy with an encoder of its own needs `allow_imports=True`, since loading it runs the code that it names.
@@ -93,7 +103,7 @@ def load(source: Source, which: str = "best", *, allow_imports: bool = False) ->
     from greenroom.sources import find_snapshot
     from greenroom.trained_policy import TrainedPolicy
 
-    return TrainedPolicy(*find_snapshot(os.fspath(source), which, allow_imports))
+    return TrainedPolicy(*find_snapshot(os.fspath(source), which, allow_imports, credentials))
 
 
 def evaluate(

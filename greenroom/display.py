@@ -40,7 +40,7 @@ class PlainDisplay(Display):
     def show(self, status: "Status") -> None:
         if status.status in ENDINGS:
             self.say(ending(status))
-        elif status.total_steps and status.actors and time.monotonic() >= self._next_line_at:
+        elif status.status == "training" and time.monotonic() >= self._next_line_at:
             self._next_line_at = time.monotonic() + LINE_SECONDS
             self.say(" | ".join([position(status), returns(status), rates(status)]))
 
@@ -82,6 +82,8 @@ def default_display() -> Display:
 def position(status: "Status") -> str:
     left = (status.total_steps - status.env_steps) / status.steps_per_second if status.steps_per_second else 0
     text = f"{status.env_steps:,} of {status.total_steps:,} steps, {status.updates:,} updates"
+    if status.catch_up_updates:
+        return f"{text}, catching up on {status.catch_up_updates:,} more"
     return f"{text}, {duration(left)} left" if left > 0 else text
 
 

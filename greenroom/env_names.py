@@ -9,6 +9,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from greenroom.common.errors import UsageError
+from greenroom.processes import child_environment
+
+TRAINED_HERE: dict[str, Any] = {}
+"""By run id, the envs that have no name outside this process, so that `evaluate` finds them while it lives."""
 
 _PROBE = """
 import importlib, sys, gymnasium
@@ -22,6 +26,7 @@ elif importlib.import_module(package) and env_id in gymnasium.registry:
 
 class NamedEnv(NamedTuple):
     name: str
+    """In angle brackets if it only describes the env."""
     local: str | Callable[..., Any] | None = None
     """What builds the env, if the name is of no use to another process."""
     single: bool = False
@@ -32,16 +37,39 @@ def name_env(env: Any) -> NamedEnv:
     if isinstance(env, str | os.PathLike):
         return _name_id(os.fspath(env))
     if not isinstance(env, type) and hasattr(env, "step"):
-        spec = getattr(env, "spec", None)
-        return NamedEnv(spec.id if spec else type(getattr(env, "unwrapped", env)).__name__, lambda: env, single=True)
+        return NamedEnv(_instance_name(env), lambda: _lent(env), single=True)
     if not callable(env):
         raise UsageError(f"The env should be an id, a class, a factory or a gymnasium.Env, not {env!r:.80}.")
     module, name = sys.modules.get(getattr(env, "__module__", "")), getattr(env, "__qualname__", "env")
     path = getattr(module, "__file__", None)
     found = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
     if module is None or module.__name__ == "__main__" or found is not env or not path:
-        return NamedEnv(name.rpartition(".")[2], env)
+        return NamedEnv(f"<{name.rpartition('.')[2].strip('<>')}>", env)
     return NamedEnv(f"{module.__name__ if module.__package__ or not path.endswith('.py') else path}:{name}")
+
+
+def _instance_name(env: Any) -> str:
+    """Its id, and with it the presets, only if `gymnasium.make` gives the same env for the id alone."""
+    import gymnasium
+
+    spec = getattr(env, "spec", None)
+    registered = gymnasium.registry.get(spec.id) if spec else None
+    if spec and registered and not spec.id.startswith("ALE/") and not spec.additional_wrappers:
+        kwargs = {key: value for key, value in spec.kwargs.items() if key != "render_mode"}
+        if (repr(kwargs), spec.max_episode_steps) == (repr(registered.kwargs), registered.max_episode_steps):
+            return str(spec.id)
+    return f"<{spec.id if spec else type(getattr(env, 'unwrapped', env)).__name__}>"
+
+
+def _lent(env: Any) -> Any:
+    """The caller's env stays open."""
+    import gymnasium
+
+    class Lent(gymnasium.Wrapper[Any, Any, Any, Any]):
+        def close(self) -> None:
+            pass
+
+    return Lent(env) if isinstance(env, gymnasium.Env) else env
 
 
 def _name_id(env_id: str) -> NamedEnv:
@@ -61,6 +89,7 @@ def _name_id(env_id: str) -> NamedEnv:
         env_id,
         "gymnasium" if package in ("__main__", running, "") else package,
     ]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(path or "." for path in sys.path)}
-    lines = subprocess.run(command, env=environment, capture_output=True, text=True, check=False).stdout.splitlines()
+    lines = subprocess.run(
+        command, env=child_environment(), capture_output=True, text=True, check=False
+    ).stdout.splitlines()
     return NamedEnv(lines[-1]) if lines and lines[-1].endswith(env_id) else NamedEnv(env_id, env_id)

@@ -36,13 +36,22 @@ Config = Annotated[Path | None, _option("--config", "FILE.toml", "Settings, such
 Set = Annotated[list[str] | None, _option("--set", "KEY=VALUE", "A setting, such as gamma=0.98. May be repeated.")]
 Bind = Annotated[str | None, Option("--bind", metavar="HOST:PORT", help="Where the learner listens for gRPC.")]
 DataPort = Annotated[int | None, _option("--data-port", "PORT", "Where it listens for ZMQ. Default: a free port.")]
-Insecure = Annotated[bool, Option("--insecure", help="Let anyone who can reach a --bind address join the run.")]
+Resume = Annotated[bool, Option("--resume", help="Continue the run in --run-dir, or start it if there is none.")]
+Credentials = Annotated[
+    Path | None, _option("--credentials", "FILE", "From `greenroom credentials`. Default: $GREENROOM_CREDENTIALS.")
+]
+CredentialsFolder = Annotated[Path, Argument(metavar="DIR", help="Where to write them.")]
+Insecure = Annotated[
+    bool, Option("--insecure", help="Use no credentials. Anyone who can reach the learner can then join its run.")
+]
 
 LearnerOption = Annotated[str, _option("--learner", "LEARNER", _LEARNER_FORMS)]
 Envs = Annotated[str | None, _option("--envs", "N", "Envs to step together. Default: the run's envs_per_actor.")]
 OtherEnv = Annotated[str | None, _option("--env", "ENV", "Build this env in place of the run's.")]
 EnvArgs = Annotated[list[str] | None, _option("--set", "env_args.NAME=VALUE", "An argument for the env.")]
-Wait = Annotated[float | None, _option("--wait", "SECONDS", "Give up after so long without a learner. Default: never.")]
+Wait = Annotated[
+    float | None, _option("--wait", "SECONDS", "Give up after so long without the other side. Default: never.")
+]
 
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Which = Annotated[str, Option("--which", metavar="best|last", help="The run's best policy, or its last.")]

@@ -1,6 +1,8 @@
 """Gathering the user's settings from a config file, flags and keyword arguments."""
 
+import copy
 import os
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +19,22 @@ def gather(config: str | os.PathLike[str] | None, *layers: dict[str, Any]) -> di
     for layer in (from_file, *layers):
         for key, value in layer.items():
             if key.startswith(PREFIX):
-                given["env_args"][key.removeprefix(PREFIX)] = value
+                _merge(given, reduce(lambda inner, name: {name: inner}, reversed(key.split(".")), value))
             elif key != "env_args":
                 given[key] = os.fspath(value) if isinstance(value, Path) else value
             elif isinstance(value, dict):
-                given["env_args"] |= value
+                _merge(given["env_args"], value)
             else:
                 raise UsageError(f"env_args cannot be {value!r:.80}. Set each as env_args.NAME=VALUE.")
     return given
+
+
+def _merge(table: dict[str, Any], more: dict[str, Any]) -> None:
+    for key, value in more.items():
+        if isinstance(value, dict) and isinstance(table.get(key), dict):
+            _merge(table[key], value)
+        else:
+            table[key] = copy.deepcopy(value) if isinstance(value, dict) else value
 
 
 def only_env_args(values: dict[str, Any], command: str) -> dict[str, Any]:

@@ -1,9 +1,16 @@
 """An actor and a learner that take turns in one thread, with no socket between them."""
 
-from collections.abc import Callable
+import random
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import numpy as np
 
 from greenroom.actor.link import RunOver
+from greenroom.actor.worker import ActorOptions, work
 from greenroom.common.errors import RunError
+from greenroom.common.policies.build import seeded
 from greenroom.common.protocol import PROTOCOL_VERSION, Published
 from greenroom.common.spaces import Arrays
 from greenroom.learner.core import Learner
@@ -14,6 +21,29 @@ from greenroom.proto import data_pb2 as data
 ACTOR = "this process"
 NOW = 0.0  # no lease runs out, and nothing that is learned depends on a clock
 TRAIN_SECONDS = 0.05
+
+
+def act_here(learner: Learner, env: str | Callable[..., Any] | None, carry_on: Callable[[], bool]) -> None:
+    """Until the run is over or `carry_on` says no."""
+    with _global_seed(learner.run.seed) if learner.run.deterministic else nullcontext():
+        try:
+            work(DirectLink(learner, carry_on), ActorOptions(env=env), learner.premises.notices.say)
+        except SystemExit as error:
+            raise RunError(f"The env called sys.exit({error.code!r}).") from None
+
+
+@contextmanager
+def _global_seed(seed: int) -> Iterator[None]:
+    """For an env or an encoder that draws from the global generators."""
+    states = random.getstate(), np.random.get_state()
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    try:
+        with seeded(seed):
+            yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
 
 
 class DirectLink:

@@ -9,13 +9,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from greenroom.actor.orders import Orders
 from greenroom.common import run_files
 from greenroom.common.addresses import Address
-from greenroom.common.errors import UsageError
+from greenroom.common.credentials import Credentials, presented
+from greenroom.common.errors import DiskError, GreenroomError, RunError, UsageError
 from greenroom.common.machine import usable_cores
 from greenroom.common.signals import Interrupted, StopRequest, stop_signals
 from greenroom.display import Display
-from greenroom.processes import LocalActors
+from greenroom.issuing import run_token
+from greenroom.processes import Supervisor
 
 if TYPE_CHECKING:
     from greenroom.learner.session import Session
@@ -32,87 +35,134 @@ class Launch:
     actors: int | None = None
     serve_only: bool = False
     """Start no actor, and wait for others to join."""
+    patience_seconds: float | None = None
     env: str | Callable[..., Any] | None = None
     """Builds the env, if only this process can."""
     run_dir: Path | None = None
+    resume: bool = False
     bind: str | None = None
     data_port: int | None = None
+    credentials: Path | None = None
     insecure: bool = False
 
 
 class Outcome(NamedTuple):
     run_dir: Path
+    run_id: str
     signal: int | None
     """The one that interrupted the run."""
 
 
 def launch(request: Launch, display: Display) -> Outcome:
-    bind = _checked_bind(request)
-    with stop_signals(patient=True) as stop, closing(LocalActors()) as actors, closing(display):
+    _check(request)
+    bind = Address.parse(request.bind or "127.0.0.1:0")
+    credentials = _credentials(request, bind)
+    with stop_signals(patient=True) as stop, closing(Supervisor()) as actors, closing(display):
         if not request.serve_only and not request.given.get("deterministic"):
             actors.start(min(usable_cores(), 1 if request.actors is None else request.actors))
-        from greenroom.learner.session import Session
+        from greenroom.learner.session import open_session
 
-        session = Session(request.given, display)
-        count = _actor_count(request, session)
-        if request.serve_only or count:
-            actors.start(count)
-            _serve(request, session, bind, actors, count, stop)
-        else:
-            _run_here(request, session, stop)
-    if stop.number is not None and session.learner.job is None:
+        with open_session(request.given, request.run_dir, request.resume, display) as session:
+            count = _actor_count(request, session)
+            if session.finished_before:
+                goal = "" if session.plan.run.stop_at_return is None else " and --stop-at-return"
+                display.say(f"The run in {session.folder.path} has finished. To go on, raise --steps{goal}.")
+            if request.serve_only or (count and not session.finished_before):
+                actors.start(count)
+                _serve(request, session, bind, credentials, actors, count, stop)
+            elif not session.finished_before:
+                actors.close()
+                _run_here(request, session, stop)
+    if stop.number is not None and not session.has_begun:
         raise Interrupted(stop.number)
-    return Outcome(session.folder.path, None if session.learner.over else stop.number)
+    return Outcome(session.folder.path, session.run_id, None if session.is_over else stop.number)
 
 
 def _serve(
-    request: Launch, session: "Session", bind: Address, actors: LocalActors, count: int, stop: StopRequest
+    request: Launch,
+    session: "Session",
+    bind: Address,
+    credentials: Credentials | None,
+    actors: Supervisor,
+    count: int,
+    stop: StopRequest,
 ) -> None:
     from greenroom.learner.server import Server
+    from greenroom.proto.control_pb2 import LeaveRequest
+
+    def on_death(actor_id: str, error: GreenroomError, final: bool) -> None:
+        learner.leave(LeaveRequest(actor_id=actor_id))
+        if isinstance(error, UsageError) or (actors.is_idle and not learner.fleet.live):
+            raise error
+        session.notices.now_and_then("death", f"{error}\n{'Going on without it.' if final else 'Starting it again.'}")
 
     def carry_on() -> bool:
-        if session.tick() and not learner.fleet.live:
-            actors.check()
+        if session.tick():
+            actors.look(lambda text: None, on_death)
+            if request.patience_seconds is not None and session.lonely_seconds > request.patience_seconds:
+                raise RunError(f"No actor has come in {request.patience_seconds:g} s.")
         return stop.number is None
 
     with (
-        session.running(request.run_dir, count, credits_per_actor=2) as learner,
-        closing(Server(learner, bind, request.data_port or 0)) as server,
+        session.running(count, credits_per_actor=2) as learner,
+        closing(Server(learner, bind, request.data_port or 0, credentials)) as server,
     ):
-        reachable = server.address.reachable()
-        session.folder.write(run_files.ADDRESS, f"{reachable}\n")
-        actors.send_to(str(reachable))
-        if request.serve_only or request.bind:
+        address, for_actors = str(server.address.reachable()), credentials.for_role("actor") if credentials else None
+        if for_actors is not None and for_actors.certificate is None:
+            session.folder.write(run_files.TOKEN, for_actors.text(), private=True)
+        session.folder.write(run_files.ADDRESS, f"{address}\n")
+        actors.order(Orders(learner=address, credentials=for_actors))
+        if request.bind and not session.finished_before:
             session.notices.say(f"Listening on {server.address}, with data on port {server.data_port}.")
         with session.recording_failure():
             server.run(carry_on)
-        if learner.over:
+        if learner.over and not isinstance(learner.error, DiskError):  # after which actors should keep their chunks
             server.say_farewell(LATECOMER_SECONDS if request.serve_only else 0.0)
+        elif count and not learner.over:
+            actors.ask_to_stop()
+            server.drain()
 
 
 def _run_here(request: Launch, session: "Session", stop: StopRequest) -> None:
-    from greenroom.actor.worker import ActorOptions, work
-    from greenroom.in_process import DirectLink
+    from greenroom.in_process import act_here
 
     def carry_on() -> bool:
         session.tick()
         return stop.number is None
 
-    with session.running(request.run_dir, 0, credits_per_actor=1) as learner:
-        work(DirectLink(learner, carry_on), ActorOptions(env=request.env), session.notices.say)
+    with session.running(0, credits_per_actor=1) as learner:
+        act_here(learner, request.env, carry_on)
 
 
-def _checked_bind(request: Launch) -> Address:
+def _check(request: Launch) -> None:
     if request.actors is not None and not 0 <= request.actors <= MAX_LOCAL_ACTORS:
         raise UsageError(f"--actors should be from 0 to {MAX_LOCAL_ACTORS:,}, not {request.actors}.")
     if not 0 <= (request.data_port or 0) <= 65535:
         raise UsageError(f"--data-port should be from 0 to 65535, not {request.data_port}.")
-    if request.actors == 0 and (request.bind or request.data_port):
-        raise UsageError("--actors 0 opens no socket. Leave out --bind and --data-port, or run `greenroom learner`.")
-    bind = Address.parse(request.bind or "127.0.0.1:0")
-    if not bind.is_loopback and not request.insecure:
-        raise UsageError(f"Anyone who can reach {bind} could join this run. If the network is private, add --insecure.")
-    return bind
+    if request.actors == 0 and (request.bind or request.data_port or request.credentials):
+        raise UsageError("--actors 0 opens no socket, so it takes no --bind, --data-port or --credentials.")
+    if request.resume and request.run_dir is None:
+        raise UsageError("--resume needs the --run-dir of the run to continue.")
+    if not request.resume and not request.given.get("env"):
+        raise UsageError("Name an env, as in: greenroom train CartPole-v1")
+    if request.insecure and request.credentials:
+        raise UsageError("--insecure means no credentials. Pass one of the two.")
+
+
+def _credentials(request: Launch, bind: Address) -> Credentials | None:
+    if request.insecure:
+        return None
+    if not request.bind and not request.credentials:
+        return run_token()
+    credentials = presented(request.credentials)
+    if credentials is None and not bind.is_loopback:
+        raise UsageError(
+            f"Anyone who can reach {bind} could join this run. Run `greenroom credentials DIR` and pass "
+            "--credentials DIR/learner.json, or pass --insecure if the network is private."
+        )
+    if credentials is not None and credentials.private_key is None:
+        raise UsageError(f"These are the {credentials.role}'s credentials. A learner needs learner.json.")
+    return credentials
 
 
 def _actor_count(request: Launch, session: "Session") -> int:

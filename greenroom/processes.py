@@ -1,57 +1,170 @@
-"""The actor processes that `train` starts on this machine."""
+"""Actor processes on this machine, which are started again when they die or hang."""
 
 import os
+import secrets
 import signal
+import socket
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 
-from greenroom.common.errors import RunError
+from greenroom.actor.orders import Orders, Report
+from greenroom.common.errors import GreenroomError, MalformedError, RunError, UsageError, printable
 
-STOP_SECONDS = 3.0
+STOP_SECONDS = 5.0
+STARTUP_SECONDS = 600.0  # for imports, from a slow shared disk too
+LIVES_WITHOUT_DELIVERY = 3
+FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.25, 30.0
+HEALTHY_SECONDS = 10.0
+"""After a life this long, the pause before a restart is short again."""
 
 
-class LocalActors:
-    """They can be started before the learner listens, so that their imports overlap its own."""
+def child_environment() -> dict[str, str]:
+    """In which another Python imports what this one can."""
+    one_thread = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+    return os.environ | one_thread | {"PYTHONPATH": os.pathsep.join(path or "." for path in sys.path)}
+
+
+class ActorProcess:
+    """One life. It has a session of its own, which keeps Ctrl-C for its supervisor and gathers what its envs start."""
 
     def __init__(self) -> None:
-        self._processes: list[subprocess.Popen[bytes]] = []
+        self.actor_id, self.born_at, self.report = secrets.token_hex(8), time.monotonic(), Report()
+        self._socket, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "greenroom.actor", str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                env=child_environment(),
+                start_new_session=True,
+            )
+        self._unread, self._stack, self._asked = b"", "", False
+        self._silent_seconds, self._looked_at, self._has_hung = 0.0, time.monotonic(), False
+
+    def order(self, orders: Orders) -> None:
+        with suppress(OSError):
+            self._socket.sendall(
+                f"{orders.model_copy(update={'actor_id': self.actor_id}).model_dump_json()}\n".encode()
+            )
+
+    def look(self, say: Callable[[str], None]) -> int | None:
+        """Read its reports, and kill it if it has hung. Returns its exit status once it has one."""
+        status, now = self._process.poll(), time.monotonic()
+        self._silent_seconds += min(now - self._looked_at, 1.0)  # or it would hang whenever this process was paused
+        self._looked_at = now
+        self._read(say)
+        if self._has_hung:
+            self._process.kill()
+        elif self._silent_seconds > (self.report.env_timeout_seconds or STARTUP_SECONDS) + 0.5:
+            self._has_hung = True
+            self._process.send_signal(signal.SIGUSR1)  # it writes its stack before the next look
+        return status
+
+    def story(self) -> str:
+        """Why it ended."""
+        status = self._process.returncode
+        how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+        if self._has_hung:
+            how = f"hung for more than env_timeout_seconds ({self.report.env_timeout_seconds or STARTUP_SECONDS:g})"
+        return self.report.error or f"An actor's process {how}.\n{self._stack}".strip()
+
+    def ask_to_stop(self) -> None:
+        if not self._asked:  # a second signal would cut its flush short
+            self._asked = True
+            self._process.terminate()
+            self._process.send_signal(signal.SIGCONT)
+
+    def close(self, deadline: float = 0.0) -> None:
+        """Leave nothing of it or of its envs behind."""
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(max(0, deadline - time.monotonic()))
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+        self._socket.close()
+
+    def _read(self, say: Callable[[str], None]) -> None:
+        with suppress(OSError):
+            while received := self._socket.recv(1 << 16, socket.MSG_DONTWAIT):
+                self._unread += received
+        *lines, self._unread = self._unread.split(b"\n")
+        for line in lines:
+            try:
+                report = Report.parse(line)
+            except MalformedError:
+                self._stack = printable(f"{self._stack}{line.decode(errors='replace')}\n", 4000, lines=True)
+                continue
+            self._silent_seconds, self.report = (
+                0.0,
+                self.report if self.report.error or self.report.run_over else report,
+            )
+            if report.say:
+                say(report.say)
+
+
+@dataclass
+class _Place:
+    process: ActorProcess | None
+    restart_at: float | None = None
+    pause_seconds: float = FIRST_PAUSE_SECONDS
+    barren_lives: int = 0
+
+
+class Supervisor:
+    """Actors can be started before they get their orders, so that their imports overlap the learner's."""
+
+    def __init__(self) -> None:
+        self._places: list[_Place] = []
+        self._orders: Orders | None = None
+
+    @property
+    def is_idle(self) -> bool:
+        return all(place.process is None and place.restart_at is None for place in self._places)
 
     def start(self, count: int) -> None:
         """Start as many more as make `count`."""
-        one_thread = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-        environment = os.environ | one_thread | {"PYTHONPATH": os.pathsep.join(path or "." for path in sys.path)}
-        command = [sys.executable, "-P", "-m", "greenroom.actor"]
-        while len(self._processes) < count:
-            # A session of its own keeps Ctrl-C for the launcher, and gathers whatever the envs start.
-            process = subprocess.Popen(
-                command, stdin=subprocess.PIPE, env=environment, bufsize=0, start_new_session=True
-            )
-            self._processes.append(process)
+        self._places += [_Place(ActorProcess()) for _ in range(count - len(self._places))]
 
-    def send_to(self, learner: str) -> None:
-        for process in self._processes:
-            assert process.stdin is not None
-            with suppress(BrokenPipeError):
-                process.stdin.write(f"{learner}\n".encode())
+    def order(self, orders: Orders) -> None:
+        self._orders = orders
+        for place in self._places:
+            assert place.process is not None
+            place.process.order(orders)
 
-    def check(self) -> None:
-        """Raise if none is left."""
-        if self._processes and all(process.poll() is not None for process in self._processes):
-            status = self._processes[-1].returncode
-            how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-            raise RunError(f"No actor is left: the last one {how}. Try the env with --actors 0 to see why.")
+    def look(self, hear: Callable[[str], None], on_death: Callable[[str, GreenroomError, bool], None]) -> None:
+        """Call it a few times a second. `on_death` gets an actor's id, its story, and whether it stays dead."""
+        for place in self._places:
+            process, now = place.process, time.monotonic()
+            if place.restart_at is not None and now >= place.restart_at and self._orders is not None:
+                place.process, place.restart_at = ActorProcess(), None
+                place.process.order(self._orders)
+            if process is None or (status := process.look(hear)) is None:
+                continue
+            process.close()
+            place.process, report = None, process.report
+            if report.run_over:
+                continue
+            place.barren_lives = 0 if report.has_delivered else place.barren_lives + 1
+            final = report.final or place.barren_lives >= LIVES_WITHOUT_DELIVERY
+            if not final:
+                short = FIRST_PAUSE_SECONDS if now - process.born_at > HEALTHY_SECONDS else place.pause_seconds
+                place.restart_at, place.pause_seconds = now + short, min(2 * short, LONGEST_PAUSE_SECONDS)
+            is_usage = report.final and status == UsageError.exit_status
+            on_death(process.actor_id, (UsageError if is_usage else RunError)(process.story()), final)
+
+    def ask_to_stop(self) -> None:
+        for place in self._places:
+            if place.process is not None:
+                place.process.ask_to_stop()
 
     def close(self) -> None:
-        """Ask them to stop, and leave nothing of them or their envs behind."""
-        for process in self._processes:
-            process.terminate()
-        deadline = time.monotonic() + STOP_SECONDS
-        for process in self._processes:
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(max(0, deadline - time.monotonic()))
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.communicate()
-        self._processes = []
+        """Each gets a moment to flush."""
+        self.ask_to_stop()
+        places, self._places, deadline = self._places, [], time.monotonic() + STOP_SECONDS
+        for place in places:
+            if place.process is not None:
+                place.process.close(deadline)

@@ -12,6 +12,7 @@ from greenroom.actor.environments import env_factory
 from greenroom.actor.evaluation import play
 from greenroom.actor.recorder import reset
 from greenroom.common.errors import UsageError, printable
+from greenroom.env_names import TRAINED_HERE
 from greenroom.given import whole_number
 from greenroom.trained_policy import TrainedPolicy
 
@@ -27,6 +28,8 @@ class Scores:
     episodes: int
     capped: int
     """The episodes that were cut off before they ended."""
+    faults: int
+    """Those that were left out and played anew, because the env gave NaN or infinity."""
     returns: list[float] = field(repr=False)
     info: dict[str, float]
     """The mean of each number in the `info` of the episodes' last steps."""
@@ -41,13 +44,20 @@ def score(
     """The run's own env arguments apply unless another env is given."""
     info = policy._info
     episodes, seed = whole_number("episodes", episodes, 1, MOST_EPISODES), whole_number("seed", seed)
+    max_steps = None if max_steps is None else whole_number("max_steps", max_steps, 1)
+    own = env is None or env == info.env
+    if env is None and info.env.startswith("<"):
+        env = TRAINED_HERE.get(info.run_id)
+        if env is None:
+            raise UsageError(
+                f"This policy's env, {printable(info.env)}, came from a script. Give it with --env or env=."
+            )
     if env is None and ":" in info.env and not policy._may_import_env:
         raise UsageError(
             f"This policy's env is code, {printable(info.env)}, which is not run unasked. "
-            "Name it with --env or env=, or pass --allow-imports or allow_imports=True."
+            "Name it with --env or env=, or pass --allow-imports, or allow_imports=True to greenroom.load."
         )
     instance = not isinstance(env, type) and hasattr(env, "step")
-    own = env is None or env == info.env
     factory = env_factory((lambda: env) if instance else env or info.env, (info.env_args if own else {}) | env_args)
     with ExitStack() as cleanup:
         envs = [env if instance else cleanup.enter_context(factory(0))]
@@ -59,7 +69,7 @@ def score(
         if spaces != info.policy.spaces:
             raise UsageError(f"This env differs from the policy's: {info.policy.spaces.difference(spaces)}.")
         group = EnvGroup(envs, spaces, find_mask if spaces.masked else None)
-        played, capped = play(policy._module, group, episodes, seed, max_steps or info.eval_max_steps)
+        played, capped, faults = play(policy._module, group, episodes, seed, max_steps or info.eval_max_steps)
     returns = [episode.score for episode in played]
     keys = sorted({key for episode in played for key in episode.info})
     return Scores(
@@ -68,6 +78,7 @@ def score(
         mean_length=float(np.mean([episode.length for episode in played])),
         episodes=len(played),
         capped=capped,
+        faults=len(faults),
         returns=returns,
         info={key: float(np.mean([x.info[key] for x in played if key in x.info])) for key in keys},
     )

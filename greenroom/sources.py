@@ -1,31 +1,34 @@
 """Getting a snapshot from a policy file, a run folder or a live learner."""
 
+import os
 from pathlib import Path
 
 from greenroom.common import run_files
-from greenroom.common.addresses import Address, find_learner, is_address
+from greenroom.common.addresses import find_learner, is_address
 from greenroom.common.client import Client
+from greenroom.common.credentials import presented
 from greenroom.common.errors import MalformedError, RunError, UsageError, printable
 from greenroom.common.protocol import MAX_SNAPSHOT_BYTES
 from greenroom.common.snapshots import Snapshot
 
+Source = str | os.PathLike[str]
 
-def find_snapshot(source: str, which: str, allow_imports: bool) -> tuple[Snapshot, bool]:
+
+def find_snapshot(source: str, which: str, allow_imports: bool, credentials: Source | None) -> tuple[Snapshot, bool]:
     """The snapshot, and whether the env that it names may be imported: a run folder is taken to be the user's own."""
     if which not in run_files.POLICIES:
         raise UsageError(f"which should be 'best' or 'last', not {which!r}.")
     path = Path(source).expanduser()
     try:
-        snapshot = Snapshot.decode(
-            _download(Address.parse(source), which) if is_address(source) else _read(path, which)
-        )
+        is_live = is_address(source) or (find_learner(source) and not (path / run_files.POLICIES["last"]).exists())
+        snapshot = Snapshot.decode(_download(source, which, credentials) if is_live else _read(path, which))
     except MalformedError as error:
         raise UsageError(f"Cannot load the policy from {source}: {error}.") from None
     encoder = snapshot.info.policy.network.encoder
     if encoder and not allow_imports:
         raise UsageError(
             f"Loading this policy runs the code of its encoder, {printable(encoder)}. "
-            "If you trust it, pass allow_imports=True or --allow-imports."
+            "If you trust it, pass --allow-imports, or allow_imports=True to greenroom.load."
         )
     return snapshot, allow_imports or path.is_dir()
 
@@ -33,8 +36,6 @@ def find_snapshot(source: str, which: str, allow_imports: bool) -> tuple[Snapsho
 def _read(path: Path, which: str) -> bytes:
     if path.is_dir():
         saved = [file for name in (which, "last") if (file := path / run_files.POLICIES[name]).exists()]
-        if not saved and (address := find_learner(str(path))):
-            return _download(address, which)
         if not saved:
             raise UsageError(
                 f"There is no policy in {path}. Name a run folder, a policy file or a learner's HOST:PORT."
@@ -49,10 +50,10 @@ def _read(path: Path, which: str) -> bytes:
         raise UsageError(f"Cannot read {path}: {error.strerror}. {cure}") from None
 
 
-def _download(address: Address, which: str) -> bytes:
+def _download(learner: str, which: str, credentials: Source | None) -> bytes:
     """Until there has been an evaluation, the best policy is the last."""
-    with Client(address) as client:
+    with Client.find(learner, presented(credentials)) as client:
         published = (which == "best" and client.snapshot(best=True)) or client.snapshot()
     if published is None:
-        raise RunError(f"The learner at {address} has no policy yet: it is waiting for its first actor.")
+        raise RunError(f"The learner at {learner} has no policy yet: it is waiting for its first actor.")
     return published.data

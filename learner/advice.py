@@ -4,8 +4,9 @@ import difflib
 from collections.abc import Collection
 
 from greenroom.learner.algorithms.registry import ALGORITHMS
+from greenroom.learner.settings import RunSettings
 
-_FLAGS = ("actors", "run_dir", "bind", "data_port", "insecure", "config")
+_FLAGS = ("actors", "run_dir", "bind", "data_port", "insecure", "config", "resume", "credentials")
 _STABLE_BASELINES = {
     "buffer_size": "replay_capacity",
     "clip_range": "clip",
@@ -17,7 +18,7 @@ _STABLE_BASELINES = {
     "exploration_initial_eps": "initial_epsilon",
     "gradient_steps": "updates_per_step",
     "learning_starts": "warmup_steps",
-    "n_envs": "envs_per_actor",
+    "n_envs": "rollout_envs (for replay agents, envs_per_actor)",
     "n_epochs": "epochs",
     "n_eval_episodes": "eval_episodes",
     "n_steps": "rollout_steps (n_step is the length of a replay agent's returns)",
@@ -44,3 +45,10 @@ def unknown_key(key: str, algo: str, known: Collection[str]) -> str:
     if owners:
         return f"{key} is a setting of {', '.join(owners)}, not of {algo}. The nearest that {algo} has is {nearest}."
     return f"Unknown setting {key!r:.80} for {algo}. Did you mean {nearest}?"
+
+
+def likeness(keys: Collection[str], algo: str) -> float:
+    """How well these keys, misspelt or not, suit an algorithm."""
+    known = [*RunSettings.model_fields, *ALGORITHMS[algo].settings_type.model_fields]
+    unknown = [key for key in keys if key not in known]
+    return sum(max(difflib.SequenceMatcher(None, key, name).ratio() for name in known) - 1 for key in unknown)

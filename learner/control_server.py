@@ -1,6 +1,7 @@
 """The learner's gRPC services, on an event loop in a thread of their own, so that no client can hold up another."""
 
 import asyncio
+import hmac
 import socket
 import threading
 import time
@@ -11,6 +12,7 @@ from typing import Any, TypeVar
 import grpc
 
 from greenroom.common.addresses import Address
+from greenroom.common.credentials import Credentials
 from greenroom.common.errors import UsageError
 from greenroom.common.protocol import SERVER_OPTIONS, Published
 from greenroom.learner.core import Learner
@@ -27,9 +29,19 @@ GRACE_SECONDS = 0.5
 class ControlServer:
     """Calls that touch the learner go through the mailbox. Snapshots are streamed from here."""
 
-    def __init__(self, learner: Learner, mailbox: Mailbox, bind: Address, data_port: int) -> None:
+    def __init__(
+        self,
+        learner: Learner,
+        mailbox: Mailbox,
+        bind: Address,
+        credentials: Credentials | None,
+        data: control.Admission,
+    ) -> None:
+        """`data` says how to reach the data socket, and is added to every admission."""
         _check_free(bind)
-        self._learner, self._mailbox, self._data_port = learner, mailbox, data_port
+        self._learner, self._mailbox, self._credentials, self._data = learner, mailbox, credentials, data
+        self._ending: control.Status | None = None
+        self._ended = asyncio.Event()
         self._latest: Published | None = None
         self._changed, self._stopping = asyncio.Event(), asyncio.Event()
         port: Future[int] = Future()
@@ -41,27 +53,43 @@ class ControlServer:
         if not self._loop.is_closed():
             self._loop.call_soon_threadsafe(self._announce, snapshot)
 
+    def announce_end(self, status: control.Status) -> None:
+        self._ending = status
+        self._loop.call_soon_threadsafe(self._ended.set)
+
     def close(self) -> None:
         self._loop.call_soon_threadsafe(self._stopping.set)
         self._thread.join()
 
     async def Join(self, request: control.JoinRequest, context: Context) -> control.Assignment:
+        await self._authorize(context, acting=True)
         return await self._ask(lambda: self._learner.join(request), context)
 
     async def Admit(self, request: control.AdmitRequest, context: Context) -> control.Admission:
+        await self._authorize(context, acting=True)
         admission = await self._ask(lambda: self._learner.admit(request, time.monotonic()), context)
-        admission.data_port = self._data_port
+        admission.MergeFrom(self._data)
         return admission
 
     async def Leave(self, request: control.LeaveRequest, context: Context) -> control.LeaveReply:
+        await self._authorize(context, acting=True)
         return await self._ask(lambda: self._learner.leave(request), context)
 
     async def GetStatus(self, request: control.StatusRequest, context: Context) -> control.Status:
+        await self._authorize(context)
         return await self._ask(self._learner.status, context)
+
+    async def WaitForEnd(self, request: control.StatusRequest, context: Context) -> control.Status:
+        await self._authorize(context)
+        await self._ended.wait()
+        if self._ending is None:
+            await context.abort(grpc.StatusCode.CANCELLED, "The learner has stopped.")
+        return self._ending
 
     async def GetSnapshot(
         self, request: control.SnapshotRequest, context: Context
     ) -> AsyncIterator[control.SnapshotPart]:
+        await self._authorize(context)
         job = self._learner.job
         snapshot = await self._ask(lambda: job.held(request.version, request.best), context) if job else None
         if snapshot is None:
@@ -72,6 +100,7 @@ class ControlServer:
     async def WatchSnapshots(
         self, request: control.WatchRequest, context: Context
     ) -> AsyncIterator[control.SnapshotPart]:
+        await self._authorize(context)
         sent = None
         while not self._stopping.is_set():
             if self._latest is None or self._latest is sent:
@@ -80,6 +109,28 @@ class ControlServer:
                 sent = self._latest
                 for part in sent.parts:
                     yield part
+
+    async def _authorize(self, context: Context, acting: bool = False) -> None:
+        own = self._credentials
+        if own is None:
+            return
+        shown = next((str(value) for key, value in context.invocation_metadata() or () if key == "authorization"), "")
+        is_actor, is_reader = (
+            token is not None and hmac.compare_digest(shown.encode(), f"Bearer {token}".encode())
+            for token in (own.token, own.reader_token)
+        )
+        if is_reader and acting:
+            await context.abort(grpc.StatusCode.PERMISSION_DENIED, "These credentials are read-only. Use actor.json.")
+        if not (is_actor or is_reader):
+            problem = (
+                "These are the wrong credentials for this learner." if shown else "This learner needs credentials."
+            )
+            cure = (
+                "Use a file that was made with its own."
+                if own.certificate
+                else "Name its run folder, which holds its token."
+            )
+            await context.abort(grpc.StatusCode.UNAUTHENTICATED, f"{problem} {cure}")
 
     async def _ask(self, call: Callable[[], T], context: Context) -> T:
         try:
@@ -98,15 +149,25 @@ class ControlServer:
         services.add_RunServicer_to_server(self, server)
         services.add_ActorsServicer_to_server(self, server)
         try:
-            bound = server.add_insecure_port(str(bind))
+            bound = _listen(server, bind, self._credentials)
         except RuntimeError:
-            port.set_exception(UsageError(f"Cannot listen on {bind}. Choose another address with --bind."))
+            port.set_exception(
+                UsageError(f"Cannot listen on {bind}. Check --bind, and that any credentials are whole.")
+            )
             return
         await server.start()
         port.set_result(bound)
         await self._stopping.wait()
         self._announce(None)
+        self._ended.set()
         await server.stop(GRACE_SECONDS)
+
+
+def _listen(server: grpc.aio.Server, bind: Address, credentials: Credentials | None) -> int:
+    if credentials is None or not (credentials.private_key and credentials.certificate):
+        return server.add_insecure_port(str(bind))
+    identity = (credentials.private_key.encode(), credentials.certificate.encode())
+    return server.add_secure_port(str(bind), grpc.ssl_server_credentials([identity]))
 
 
 def _check_free(bind: Address) -> None:

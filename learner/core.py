@@ -1,23 +1,19 @@
 """The learner as its actors see it: who may join, what they send and what they are told. It holds no socket."""
 
 import json
-import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Any
 
-import torch
-
 from greenroom.common.chunks import MAX_CHUNK_BYTES, MAX_COLUMNS, Frame
 from greenroom.common.errors import GreenroomError, MalformedError, RunError, UsageError, printable
-from greenroom.common.protocol import PROTOCOL_VERSION, Published
+from greenroom.common.protocol import MAX_ERROR_LENGTH, PROTOCOL_VERSION
 from greenroom.common.spaces import Spaces
 from greenroom.learner.algorithms.registry import default_algorithm
+from greenroom.learner.checkpoints import Checkpoint
 from greenroom.learner.fleet import Fleet, Member
-from greenroom.learner.job import Job
-from greenroom.learner.notices import Notices
+from greenroom.learner.job import Job, Premises
 from greenroom.learner.resolve import provisional, resolve
-from greenroom.learner.run_folder import RunFolder
 from greenroom.proto import control_pb2 as control
 from greenroom.proto import data_pb2 as data
 
@@ -27,22 +23,23 @@ MAX_ID_LENGTH = 64
 class Learner:
     """One thread uses it. A call that raises `UsageError` refuses its caller; `error` is what ends the run."""
 
-    def __init__(
-        self, given: dict[str, Any], device: torch.device, folder: RunFolder, notices: Notices, credits_per_actor: int
-    ) -> None:
-        self._given, self._device, self._folder, self._notices = given, device, folder, notices
-        self._run = provisional(given).run
-        self._next_env_index = 0
-        self.run_id = secrets.token_hex(6)
+    def __init__(self, given: dict[str, Any], premises: Premises, credits_per_actor: int) -> None:
+        self._given, self.premises, self._notices = given, premises, premises.notices
+        self.run, self.run_id = provisional(given).run, premises.reservations.run_id
         self.fleet = Fleet(credits_per_actor)
         self.job: Job | None = None
         self.error: GreenroomError | None = None
+        self.finished_before = False
+        """The run has nothing left to do, and actors that come are only told so."""
         self.on_start: Callable[[Job], None] = lambda job: None
-        self.broadcast: Callable[[Published], None] = lambda snapshot: None
 
     @property
     def over(self) -> bool:
-        return self.error is not None or (self.job is not None and self.job.done)
+        return self.error is not None or self.finished_before or (self.job is not None and self.job.done)
+
+    def resume(self, checkpoint: Checkpoint) -> None:
+        info = checkpoint.info
+        self._start(Job(resolve(self._given), info.spaces, info.env_fingerprint, self.premises, checkpoint))
 
     def join(self, request: control.JoinRequest) -> control.Assignment:
         if request.protocol_version != PROTOCOL_VERSION:
@@ -50,13 +47,15 @@ class Learner:
                 f"This actor speaks protocol {request.protocol_version} and the learner speaks {PROTOCOL_VERSION}. "
                 "Install the same version of greenroom on both."
             )
+        if self.over:
+            return control.Assignment(finished=True)
         return control.Assignment(
-            finished=self.over,
             run_id=self.run_id,
-            env=self._run.env,
-            env_args_json=json.dumps(self._run.env_args),
-            env_index=self._allot_envs(1),
-            seed=self._run.seed,
+            env=self.run.env,
+            env_args_json=json.dumps(self.run.env_args),
+            env_index=self.premises.reservations.allot_envs(1),
+            seed=self.run.seed,
+            env_timeout_seconds=self.run.env_timeout_seconds,
         )
 
     def admit(self, request: control.AdmitRequest, now: float) -> control.Admission:
@@ -67,23 +66,14 @@ class Learner:
         if not 0 < len(request.actor_id) <= MAX_ID_LENGTH:
             raise UsageError(f"An actor's id should have 1 to {MAX_ID_LENGTH} characters.")
         job = self._job_for(request)
-        run, layout, name = job.plan.run, job.trainer.layout, printable(request.name, 100)
-        eval_envs = min(run.eval_envs, run.eval_episodes)
-        member = self.fleet.find(request.actor_id)
-        if member is None:
-            most = min(MAX_COLUMNS, MAX_CHUNK_BYTES // layout.column_bytes())
-            if request.envs > most:
-                raise UsageError(f"A chunk has room for {most:,} of these envs. Use --envs {most} or fewer.")
-            envs = request.envs or min(job.plan.algorithm.envs_per_actor, most)
-            member = Member(request.actor_id, name, envs, self._allot_envs(envs - 1 + eval_envs), request.acknowledged)
-            if request.own_env not in ("", run.env):
-                self._notices.now_and_then("own env", f"Actor {name} runs its own env, {printable(request.own_env)}.")
+        eval_envs = min(self.run.eval_envs, self.run.eval_episodes)
+        member = self.fleet.find(request.actor_id) or self._new_member(job, request, eval_envs)
         self.fleet.hear(member, now)
         return control.Admission(
             envs=member.envs,
             eval_envs=eval_envs,
             next_env_index=member.next_env_index,
-            layout_json=layout.model_dump_json(),
+            layout_json=job.trainer.layout.model_dump_json(),
         )
 
     def leave(self, request: control.LeaveRequest) -> control.LeaveReply:
@@ -92,7 +82,7 @@ class Learner:
         if member is not None:
             self.fleet.dismiss(member)
         if request.error and not self.over:
-            text = printable(request.error, 8000, lines=True)
+            text = printable(request.error, MAX_ERROR_LENGTH, lines=True)
             if not self.fleet.live and (self.job is None or member is not None):
                 self.error = (UsageError if request.bad_input else RunError)(text)
             else:
@@ -134,23 +124,25 @@ class Learner:
                 self.fleet.lease(evaluation)
 
     def status(self) -> control.Status:
-        job, run = self.job, self._run
-        status = control.Status(run_id=self.run_id, status="waiting", env=run.env, device=str(self._device))
+        job, run, state = self.job, self.run, "failed" if self.error else "finished" if self.over else "waiting"
+        status = control.Status(run_id=self.run_id, status=state, env=run.env, device=str(self.premises.device))
+        status.error, status.bad_input = str(self.error or ""), isinstance(self.error, UsageError)
         if job is None:
             return status
-        best, latest = job.evaluations.best, job.evaluations.latest
+        best, latest = job.evaluations.record.best, job.evaluations.record.latest
         fields: dict[str, Any] = asdict(job.counters) | job.reports.pace(job.trainer.busy_seconds)
         status.MergeFrom(
             control.Status(
-                status="failed" if self.error else "finished" if job.done else "training" if self.fleet.live else "",
+                status="training" if state == "waiting" and (self.fleet.live or job.catch_up_updates) else state,
+                catch_up_updates=job.catch_up_updates,
                 algo=run.algo,
                 total_steps=run.steps,
                 policy_version=job.publisher.latest.version,
                 replay_size=job.trainer.supply.size,
                 seconds=job.reports.seconds,
                 train_return=job.reports.recent_return(),
-                eval_return=latest.score if latest else None,
-                best_return=best.score if best else None,
+                eval_return=latest.mean_return if latest else None,
+                best_return=best.mean_return if best else None,
                 actors=[member.status() for member in sorted(self.fleet.live.values(), key=lambda x: x.next_env_index)],
                 **fields,
             )
@@ -164,34 +156,50 @@ class Learner:
         except MalformedError as error:
             raise UsageError(f"The actor's spaces are malformed: {error}.") from None
         if self.job is None:
+            if request.own_env not in ("", self.run.env) and ":" not in request.own_env + self.run.env:
+                raise UsageError(f"The run's env is {self.run.env}, not {request.own_env}. Leave out --env.")
             try:
-                plan = resolve(self._given | {"algo": self._given.get("algo") or default_algorithm(spaces.actions)})
-                job = Job(plan, spaces, self.run_id, self._device, self._folder, self._notices, self.broadcast)
+                algo = self._given.get("algo") or default_algorithm(spaces.actions, "action_limit" in self._given)
+                job = Job(resolve(self._given | {"algo": algo}), spaces, request.env_fingerprint, self.premises)
             except UsageError as error:
                 self.error = None if request.own_env else error
                 raise
-            self.job, self._run = job, plan.run
-            self.on_start(job)
+            self._start(job)
+        assert self.job is not None
         if spaces != self.job.spaces:
             raise UsageError(
-                f"This actor's env differs from the run's {self._run.env}: {self.job.spaces.difference(spaces)}."
+                f"This actor's env differs from the run's {self.run.env}: {self.job.spaces.difference(spaces)}."
             )
         return self.job
+
+    def _start(self, job: Job) -> None:
+        self.job, self.run = job, job.plan.run
+        self.on_start(job)
+
+    def _new_member(self, job: Job, request: control.AdmitRequest, eval_envs: int) -> Member:
+        """After a restart, the journal may hold a chunk whose acknowledgement never reached the actor."""
+        name, settings = printable(request.name, 100), job.plan.algorithm
+        most = min(MAX_COLUMNS, MAX_CHUNK_BYTES // job.trainer.layout.column_bytes())
+        if request.envs > most:
+            raise UsageError(f"A chunk has room for {most:,} of these envs. Use --envs {most} or fewer.")
+        envs = request.envs or min(settings.envs_per_actor, most)
+        if envs > getattr(settings, "rollout_envs", envs):
+            self._notices.now_and_then("idle envs", f"Actor {name} has more envs than rollout_envs, so some stay idle.")
+        if request.own_env not in ("", self.run.env):
+            self._notices.now_and_then("own env", f"Actor {name} runs its own env, {printable(request.own_env)}.")
+        elif request.env_fingerprint != job.env_fingerprint:
+            warning = (
+                f"Warning: the env's file has changed for actor {name} since the run began. Its spaces are the same."
+            )
+            self._notices.now_and_then("env file", warning)
+        index = request.next_env_index or self.premises.reservations.allot_envs(envs - 1 + eval_envs)
+        journalled = job.journal.tally.acknowledged.get(request.actor_id, 0) if job.journal else 0
+        return Member(request.actor_id, name, envs, index, max(request.acknowledged, journalled))
 
     def _take_chunk(self, job: Job, member: Member, header: data.Header, frames: Sequence[Frame]) -> None:
         try:
             if header.columns > member.envs:
                 raise MalformedError(f"it has {header.columns} columns, from an actor with {member.envs} envs")
-            chunk = job.read_chunk(frames, header.columns)
+            member.env_steps += job.accept_chunk(header, frames)
         except MalformedError as error:
             self.refuse(member.name, error)
-            return
-        member.env_steps += job.trainer.add(chunk, header.policy_updates)
-        job.reports.add_chunk(header)
-        if header.faults:
-            fault = printable(header.fault)
-            self._notices.now_and_then("fault", f"The env gave NaN or infinity in {fault}. Such steps are left out.")
-
-    def _allot_envs(self, count: int) -> int:
-        self._next_env_index += count
-        return self._next_env_index - count

@@ -1,17 +1,20 @@
 """The learner's end of the data socket."""
 
+import logging
 import socket
 import time
 from contextlib import suppress
 
 import zmq
 from google.protobuf.message import DecodeError
+from zmq.auth.thread import ThreadAuthenticator
 
 from greenroom.common.addresses import Address
 from greenroom.common.chunks import MAX_CHUNK_BYTES
 from greenroom.common.errors import UsageError
 from greenroom.common.protocol import MAX_HEADER_BYTES
 from greenroom.learner.core import Learner
+from greenroom.proto import control_pb2 as control
 from greenroom.proto import data_pb2 as data
 
 MESSAGES_PER_TURN = 4096  # more than the largest fleet has under way, and a flood cannot stop training
@@ -20,13 +23,17 @@ MESSAGES_PER_TURN = 4096  # more than the largest fleet has under way, and a flo
 class DataSocket:
     """An actor is known by the id in its headers. Its route changes whenever it makes a new socket."""
 
-    def __init__(self, learner: Learner, bind: Address) -> None:
+    def __init__(self, learner: Learner, bind: Address, encrypted: bool) -> None:
         self._learner = learner
         self._routes: dict[str, bytes] = {}
         self._context = zmq.Context()
         self.socket: zmq.Socket[bytes] = self._context.socket(zmq.ROUTER)
         self.socket.linger, self.socket.ipv6, self.socket.maxmsgsize = 200, bind.host.startswith("["), MAX_CHUNK_BYTES
-        self.socket.sndhwm = 16  # each reply supersedes those before it
+        self.socket.sndhwm = self.socket.rcvhwm = (
+            16  # for each actor, who has two chunks out and needs only the last reply
+        )
+        self._doorman: ThreadAuthenticator | None = None
+        self._keys = self._encrypt() if encrypted else None
         try:
             host = bind.host if self.socket.ipv6 else socket.gethostbyname(bind.host)
             self.socket.bind(f"tcp://{host}:{bind.port or '*'}")
@@ -35,7 +42,12 @@ class DataSocket:
             reason = str(error.strerror).partition(" (")[0].lower()
             cure = "port with --data-port" if error.errno == zmq.EADDRINUSE else "host with --bind"
             raise UsageError(f"Cannot listen for data on {bind}: {reason}. Choose another {cure}.") from None
-        self.port = int(self.socket.getsockopt_string(zmq.LAST_ENDPOINT).rpartition(":")[2])
+        port = int(self.socket.getsockopt_string(zmq.LAST_ENDPOINT).rpartition(":")[2])
+        self.directions = control.Admission(data_port=port, curve=self._keys)
+
+    def callback(self, domain: str, key: bytes) -> bool:
+        """The authenticator asks whether a client's key is the one that admissions hand out."""
+        return self._keys is not None and key == self._keys.client_public
 
     def receive(self) -> None:
         """Hand the learner everything that has come."""
@@ -74,7 +86,19 @@ class DataSocket:
 
     def close(self) -> None:
         self.socket.close()
+        if self._doorman is not None:
+            self._doorman.stop()
         self._context.term()
+
+    def _encrypt(self) -> control.CurveKeys:
+        """Without an authenticator, started before the bind, CURVE admits anyone who knows the public key."""
+        (public, secret), (client_public, client_secret) = zmq.curve_keypair(), zmq.curve_keypair()
+        self._doorman = ThreadAuthenticator(self._context)
+        self._doorman.log.addHandler(logging.NullHandler())
+        self._doorman.start()
+        self._doorman.configure_curve_callback("*", self)
+        self.socket.curve_secretkey, self.socket.curve_server = secret, True
+        return control.CurveKeys(server_public=public, client_public=client_public, client_secret=client_secret)
 
     def _send(self, route: bytes, reply: data.Reply) -> None:
         """A reply that cannot go out is dropped: the actor's next heartbeat brings another."""

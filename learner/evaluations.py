@@ -1,10 +1,11 @@
 """When the policy is evaluated, and which snapshot has done best."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from greenroom.common.protocol import Published
+from greenroom.common.record import Record
 from greenroom.learner.settings import RunSettings
 from greenroom.proto import data_pb2 as data
 
@@ -15,14 +16,24 @@ SHARE_OF_RUN = 1 / 20
 EVALUATED_PER_TRAINED_STEP = 4
 
 
-@dataclass
-class Evaluation:
-    snapshot: Published
+class Score(Record):
+    mean_return: float
+    version: int
     env_steps: int
     """Those behind the snapshot, to which the score is credited."""
+    played_steps: int
+
+
+class EvaluationRecord(Record):
+    latest: Score | None = None
+    best: Score | None = None
+
+
+class Evaluation(NamedTuple):
+    snapshot: Published
+    env_steps: int
     job: data.EvaluationJob
     final: bool
-    score: float = 0.0
 
 
 class Evaluations:
@@ -31,24 +42,22 @@ class Evaluations:
     def __init__(self, run: RunSettings) -> None:
         self._run = run
         self.pending: Evaluation | None = None
-        self.latest: Evaluation | None = None
-        self.best: Evaluation | None = None
-        self._cost_steps = 0
+        self.record = EvaluationRecord()
+        self.best_snapshot: Published | None = None
 
     @property
     def enabled(self) -> bool:
         return self._run.eval_every_steps != 0
 
     def is_due(self, env_steps: int) -> bool:
-        if self.pending is not None or not self.enabled:
-            return False
-        run, since = self._run, self.latest.env_steps if self.latest else 0
-        if env_steps >= run.steps:
+        run, latest = self._run, self.record.latest
+        if self.pending is not None or not self.enabled or env_steps >= run.steps:
             return False  # the final one comes when the last update has been made
+        since, cost = (latest.env_steps, latest.played_steps) if latest else (0, 0)
         if run.eval_every_steps:
             return env_steps // run.eval_every_steps > since // run.eval_every_steps
         usual = min(run.steps * SHARE_OF_RUN, since * SHARE_OF_STEPS_SO_FAR)
-        return env_steps - since >= max(usual, FEWEST_STEPS_BETWEEN, self._cost_steps / EVALUATED_PER_TRAINED_STEP)
+        return env_steps - since >= max(usual, FEWEST_STEPS_BETWEEN, cost / EVALUATED_PER_TRAINED_STEP)
 
     def open(self, snapshot: Published, env_steps: int, final: bool) -> None:
         """Each has episodes of its own, so the best snapshot is not just the best on one lucky set."""
@@ -59,15 +68,20 @@ class Evaluations:
         )
         self.pending = Evaluation(snapshot, env_steps, job, final)
 
-    def close(self, result: data.EvaluationResult) -> Evaluation | None:
+    def close(self, result: data.EvaluationResult) -> tuple[Evaluation, Score] | None:
         """The evaluation that this result completes, if it does."""
-        evaluation, episodes = self.pending, result.episodes
+        evaluation, episodes, best = self.pending, result.episodes, self.record.best
         if evaluation is None or result.version != evaluation.job.version:
             return None
         if episodes.count != evaluation.job.episodes or not np.isfinite(episodes.return_sum):
             return None
-        evaluation.score = episodes.return_sum / episodes.count
-        self.pending, self.latest, self._cost_steps = None, evaluation, episodes.length_sum
-        if self.best is None or evaluation.score >= self.best.score:
-            self.best = evaluation
-        return evaluation
+        score = Score(
+            mean_return=episodes.return_sum / episodes.count,
+            version=result.version,
+            env_steps=evaluation.env_steps,
+            played_steps=episodes.length_sum,
+        )
+        if best is None or score.mean_return >= best.mean_return:
+            best, self.best_snapshot = score, evaluation.snapshot
+        self.pending, self.record = None, EvaluationRecord(latest=score, best=best)
+        return evaluation, score

@@ -1,21 +1,29 @@
 """A run from the moment that its spaces are known: training, with the snapshots and evaluations that come of it."""
 
+import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from greenroom.common import run_files
-from greenroom.common.chunks import ChunkReader
-from greenroom.common.protocol import Published
+from greenroom.common.chunks import ChunkReader, Frame
+from greenroom.common.errors import printable
+from greenroom.common.protocol import MAX_ERROR_LENGTH, Published
 from greenroom.common.spaces import Spaces
 from greenroom.common.values import config_text
+from greenroom.learner.checkpoints import KEPT, Checkpoint, CheckpointInfo, save_checkpoint
 from greenroom.learner.counters import Counters
 from greenroom.learner.evaluations import Evaluations
+from greenroom.learner.journal import Journal
 from greenroom.learner.notices import Notices
 from greenroom.learner.publisher import DivergedError, Publisher
+from greenroom.learner.recovery import restore, trainer_state
 from greenroom.learner.reports import Reports, means
+from greenroom.learner.reservations import Reservations
 from greenroom.learner.run_folder import RunFolder
 from greenroom.learner.settings import Plan
 from greenroom.learner.supply import Demand
@@ -23,28 +31,52 @@ from greenroom.learner.trainer import Trainer
 from greenroom.proto import data_pb2 as data
 
 REPLAY_SNAPSHOT_LAG_UPDATES = 15  # newer weights than this are not worth a snapshot to a replay agent
+STALE = -(2**62)  # the updates behind a policy from an earlier start, as far as fresh data is concerned
+
+
+@dataclass
+class Premises:
+    """What one start of the learner works with."""
+
+    folder: RunFolder
+    device: torch.device
+    reservations: Reservations
+    notices: Notices
+    broadcast: Callable[[Published], None] = lambda snapshot: None
 
 
 class Job:
     def __init__(
-        self,
-        plan: Plan,
-        spaces: Spaces,
-        run_id: str,
-        device: torch.device,
-        folder: RunFolder,
-        notices: Notices,
-        broadcast: Callable[[Published], None],
+        self, plan: Plan, spaces: Spaces, env_fingerprint: int, premises: Premises, resumed: Checkpoint | None = None
     ) -> None:
-        self.plan, self.spaces, self._device, self._folder, self._notices = plan, spaces, device, folder, notices
+        self.plan, self.spaces, self.env_fingerprint, self._premises = plan, spaces, env_fingerprint, premises
+        self._folder, self._notices, reserved = premises.folder, premises.notices, premises.reservations
         self.counters = Counters()
-        self.trainer = Trainer(plan, spaces, device, self.counters)
-        self.read_chunk = ChunkReader(self.trainer.layout)
-        self.publisher = Publisher(self.trainer.algorithm.policy, run_id, plan.run, self.counters, broadcast)
-        self.evaluations = Evaluations(plan.run)
-        self.reports = Reports(folder, self.counters)
+        self.trainer = trainer = Trainer(plan, spaces, premises.device, self.counters)
+        self._reader, self.evaluations = ChunkReader(trainer.layout), Evaluations(plan.run)
+        self.journal: Journal | None = None
+        if plan.run.journal and trainer.supply.kept_columns:
+            path = self._folder.path / run_files.JOURNAL
+            self.journal = Journal(path, trainer.supply.kept_columns, trainer.layout.column_bytes())
+        if resumed is not None:
+            self._resume(resumed)
+        self._redone_at_updates = self.counters.updates + trainer.supply.owed_updates
+        self.publisher = Publisher(
+            trainer.algorithm.policy,
+            plan.run,
+            self.counters,
+            reserved.run_id,
+            reserved.first_version,
+            lambda x: premises.broadcast(x),
+        )
+        self.reports = Reports(self._folder, self.counters, resumed.info.seconds if resumed else 0.0)
         self.done = False
-        folder.write(run_files.CONFIG, config_text(plan.config))
+        self.most_disk_bytes = self._most_disk_bytes(self.checkpoint())
+        self._folder.write(run_files.CONFIG, config_text(plan.config))
+
+    @property
+    def catch_up_updates(self) -> int:
+        return max(0, self._redone_at_updates - self.counters.updates)
 
     def credit(self, demand: Demand) -> data.Credit | None:
         supply = self.trainer.supply
@@ -56,6 +88,16 @@ class Job:
         epsilon = self.plan.algorithm.epsilon(steps, self.plan.run.steps)
         return data.Credit(columns=columns, min_version=snapshot.version, epsilon=epsilon.least, ladder=epsilon.ladder)
 
+    def accept_chunk(self, header: data.Header, frames: Sequence[Frame]) -> int:
+        """Returns its env steps. When it returns, the chunk may be acknowledged."""
+        chunk = self._reader(frames, header.columns)
+        if self.journal is not None:
+            self.journal.append(header, frames, self.trainer.layout.steps(chunk))
+        is_current = header.policy_version >= self._premises.reservations.first_version
+        self.reports.add_chunk(header)
+        self._mention(header.fault)
+        return self.trainer.add(chunk, header.policy_updates if is_current else STALE)
+
     def evaluation_due(self) -> data.EvaluationJob | None:
         """The evaluation that is out, which may be opened now. The run is done once the last has come back."""
         evaluations, counters = self.evaluations, self.counters
@@ -64,35 +106,62 @@ class Job:
             if final and not evaluations.enabled:
                 self.save_last()
                 self.done = True
-            elif final or (counters.updates and evaluations.is_due(counters.env_steps)):
+            elif final or (counters.updates and not self.catch_up_updates and evaluations.is_due(counters.env_steps)):
                 evaluations.open(self.publisher.publish(), counters.env_steps, final)
         return evaluations.pending.job if evaluations.pending else None
 
     def accept_evaluation(self, result: data.EvaluationResult) -> bool:
-        evaluation = self.evaluations.close(result)
-        if evaluation is None:
+        closed = self.evaluations.close(result)
+        if closed is None:
             return False
-        self._folder.write(run_files.POLICIES["last"], evaluation.snapshot.data)
-        if evaluation is self.evaluations.best:
+        evaluation, score = closed
+        self._mention(result.fault)
+        self.write_metrics(
+            means(result.episodes, "eval") | {"eval_env_steps": score.env_steps, "eval_faults": result.faults}
+        )
+        if evaluation.snapshot is self.evaluations.best_snapshot:
+            self.checkpoint()  # so that no resume forgets it
             self._folder.write(run_files.POLICIES["best"], evaluation.snapshot.data)
-        self.write_metrics(means(result.episodes, "eval") | {"eval_env_steps": evaluation.env_steps})
+        self._folder.write(run_files.POLICIES["last"], evaluation.snapshot.data)
         if result.capped:
             self._notices.once(
                 "capped", f"{result.capped} evaluation episodes were cut off. eval_max_steps sets where that happens."
             )
         goal = self.plan.run.stop_at_return
-        self.done = evaluation.final or (goal is not None and evaluation.score >= goal)
+        self.done = evaluation.final or (goal is not None and score.mean_return >= goal)
         return True
 
     def held(self, version: int, best: bool) -> Published | None:
         """The best snapshot, the one with this version, or for version 0 the newest."""
         if best:
-            return self.evaluations.best.snapshot if self.evaluations.best else None
+            return self.evaluations.best_snapshot
         pending = [self.evaluations.pending.snapshot] if self.evaluations.pending else []
         return next((x for x in (self.publisher.latest, *pending) if version in (0, x.version)), None)
 
     def save_last(self) -> None:
         self._folder.write(run_files.POLICIES["last"], self.publisher.publish().data)
+
+    def checkpoint(self) -> int:
+        """Returns its size in bytes. The journal is synced first, so that no checkpoint is ahead of it."""
+        self.publisher.at_most_behind(0)  # which refuses weights that have diverged
+        arrays, best = trainer_state(self.trainer), self.evaluations.best_snapshot
+        if self.journal is not None:
+            self.journal.sync()
+        info = CheckpointInfo(
+            run_id=self._premises.reservations.run_id,
+            config=self.plan.config,
+            spaces=self.spaces,
+            env_fingerprint=self.env_fingerprint,
+            counters=replace(self.counters),
+            seconds=self.reports.seconds,
+            policy_version=self.publisher.latest.version,
+            evaluations=self.evaluations.record,
+            generator=json.dumps(self.trainer.rng.bit_generator.state),
+            journal_columns=self.journal.tally.columns if self.journal else 0,
+            metrics_bytes=self._folder.size(run_files.METRICS),
+        )
+        arrays |= {"policies/best": np.frombuffer(best.data, np.uint8)} if best else {}
+        return save_checkpoint(self._folder, Checkpoint(info, arrays))
 
     def write_metrics(self, more: dict[str, Any] | None = None) -> None:
         trainer = self.trainer
@@ -106,9 +175,33 @@ class Job:
         self.reports.write_line({"replay_size": trainer.supply.size} | pace | metrics | (more or {}))
 
     def write_summary(self, status: str, error: str | None) -> None:
-        run, best, latest = self.plan.run, self.evaluations.best, self.evaluations.latest
+        run, best, latest = self.plan.run, self.evaluations.record.best, self.evaluations.record.latest
         self.reports.write_summary(
             {"status": status, "error": error, "env": run.env, "algo": run.algo, "seed": run.seed}
-            | {"device": str(self._device), "best_return": best and best.score, "final_return": latest and latest.score}
-            | {"best_env_steps": best and best.env_steps}
+            | {"device": str(self._premises.device), "final_return": latest.mean_return if latest else None}
+            | {"best_return": best.mean_return if best else None, "best_env_steps": best.env_steps if best else None}
         )
+
+    def _mention(self, fault: str) -> None:
+        if fault:
+            self._notices.now_and_then(
+                "fault", f"A step was left out. {printable(fault, MAX_ERROR_LENGTH, lines=True)}"
+            )
+
+    def _resume(self, checkpoint: Checkpoint) -> None:
+        info, folder = checkpoint.info, self._folder
+        restore(self.trainer, checkpoint, self.journal, self._notices.say)
+        folder.remove(run_files.SUMMARY)
+        folder.cut(run_files.METRICS, info.metrics_bytes)
+        self.evaluations.record = info.evaluations
+        if info.evaluations.best is not None:
+            best = Published(info.run_id, info.evaluations.best.version, checkpoint.part("policies")["best"].tobytes())
+            self.evaluations.best_snapshot = best
+            folder.write(run_files.POLICIES["best"], best.data)
+
+    def _most_disk_bytes(self, checkpoint_bytes: int) -> int:
+        """With a full replay, and one more checkpoint being written. Metrics come on top, at about 20 MB a day."""
+        trainer, policy_bytes = self.trainer, len(self.publisher.latest.data)
+        priority_bytes = 4 * trainer.supply.kept_columns * trainer.layout.windows_per_column
+        checkpoints = (KEPT + 1) * (checkpoint_bytes + priority_bytes + policy_bytes)
+        return checkpoints + 2 * policy_bytes + (self.journal.most_bytes if self.journal else 0)

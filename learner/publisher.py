@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from greenroom.common.errors import RunError
+from greenroom.common.errors import RunError, UsageError
 from greenroom.common.policies.base import Policy
-from greenroom.common.protocol import Published
+from greenroom.common.protocol import MAX_SNAPSHOT_BYTES, Published
 from greenroom.common.snapshots import Snapshot, SnapshotInfo, state_dict_cpu
 from greenroom.learner.counters import Counters
 from greenroom.learner.settings import RunSettings
@@ -24,13 +24,19 @@ class DivergedError(RunError):
 
 class Publisher:
     def __init__(
-        self, policy: Policy, run_id: str, run: RunSettings, counters: Counters, broadcast: Callable[[Published], None]
+        self,
+        policy: Policy,
+        run: RunSettings,
+        counters: Counters,
+        run_id: str,
+        first_version: int,
+        broadcast: Callable[[Published], None],
     ) -> None:
         self._policy, self._counters, self._broadcast = policy, counters, broadcast
         self._trained = [name for name, _ in policy.named_parameters()]
         self.info = SnapshotInfo(
             run_id=run_id,
-            version=0,
+            version=first_version - 1,
             env_steps=0,
             updates=0,
             algo=run.algo,
@@ -40,6 +46,8 @@ class Publisher:
             policy=policy.spec,
         )
         self.latest = self.publish()
+        if len(self.latest.data) > MAX_SNAPSHOT_BYTES:
+            raise UsageError(f"The policy takes more than the limit of {MAX_SNAPSHOT_BYTES:,} bytes. Shrink hidden.")
 
     def at_most_behind(self, updates: int) -> Published:
         """The latest snapshot, which is made now if the last is more updates behind than this."""

@@ -13,6 +13,7 @@ from greenroom.learner.windows import Windows
 LEAST_PRIORITY, GREATEST_PRIORITY = 1e-6, 1e6  # one NaN or infinity would send every draw to one slot
 RECENT_PRIORITY_DECAY = 0.99
 INDEX_BYTES_PER_WINDOW = 48
+WINDOWS_PER_RESTORE = 1 << 14
 
 
 def bytes_per_step(layout: Layout) -> float:
@@ -28,17 +29,18 @@ class Replay:
 
     def __init__(self, layout: Layout, capacity_steps: int, alpha: float | None, rng: np.random.Generator) -> None:
         self._layout, self._rng = layout, rng
-        self._columns = math.ceil(capacity_steps / layout.stride)
-        self._windows = self._columns * layout.windows_per_column
+        self.columns = math.ceil(capacity_steps / layout.stride)
+        self._windows = self.columns * layout.windows_per_column
         self._rings = {
-            name: np.zeros((self._columns, layout.height(name), *cell.shape), cell.dtype)
+            name: np.zeros((self.columns, layout.height(name), *cell.shape), cell.dtype)
             for name, cell in layout.cells().items()
         }
         self._flat = {name: ring.reshape(-1, *ring.shape[2:]) for name, ring in self._rings.items()}
         self._live = np.zeros(self._windows, bool)
-        self._steps = np.zeros(self._columns, np.int32)
+        self._steps = np.zeros(self.columns, np.int32)
         self._written = 0  # columns, ever
         self._recent_priority = 1.0
+        self._priorities = np.zeros(0 if alpha is None else self._windows, np.float32)  # cpprb does not give them back
         self._sampler: Any = None
         if alpha is not None:
             entry = {"start": {"dtype": np.int64}}
@@ -48,9 +50,9 @@ class Replay:
 
     def add(self, chunk: Arrays, policy_updates: int = 0) -> None:
         layout, columns = self._layout, chunk["last"].shape[1]
-        for column in range(0, columns, self._columns):  # more than once only if the chunk outsizes the replay
-            part = {name: array[:, column : column + self._columns].swapaxes(0, 1) for name, array in chunk.items()}
-            slots = (self._written + np.arange(len(part["last"]))) % self._columns
+        for column in range(0, columns, self.columns):  # more than once only if the chunk outsizes the replay
+            part = {name: array[:, column : column + self.columns].swapaxes(0, 1) for name, array in chunk.items()}
+            slots = (self._written + np.arange(len(part["last"]))) % self.columns
             for name, array in part.items():
                 self._rings[name][slots] = array
             self._written += len(slots)
@@ -76,7 +78,7 @@ class Replay:
             weight *= self._live[slots]
             weight /= weight.max(-1, keepdims=True).clip(1e-30)  # cpprb scales by the whole buffer's least priority
         weight /= np.count_nonzero(weight, axis=-1, keepdims=True).clip(1)
-        filled = min(self._written, self._columns) * layout.rows
+        filled = min(self._written, self.columns) * layout.rows
         rows = {name: flat[:filled] for name, flat in self._flat.items() if name != "state"}
         state = self._flat["state"][slots] if layout.state_size else None
         keys = slots + (written - 1 - slots) // self._windows * self._windows  # numbered from the first ever written
@@ -91,8 +93,36 @@ class Replay:
         kept &= np.isfinite(priorities)
         if kept.any():
             priorities = priorities[kept].clip(LEAST_PRIORITY, GREATEST_PRIORITY)
-            self._sampler.update_priorities(slots[kept], priorities)
+            self._set_priorities(slots[kept], priorities)
             self._recent_priority = max(RECENT_PRIORITY_DECAY * self._recent_priority, float(priorities.max()))
+
+    def state(self) -> Arrays:
+        """The windows' priorities, oldest first, and the one at which new windows enter."""
+        written = self._written * self._layout.windows_per_column
+        held = np.roll(self._priorities, -written) if written > self._windows else self._priorities[:written].copy()
+        return {"priorities": held, "recent_priority": np.array(self._recent_priority)}
+
+    def restore(self, state: Arrays, columns_since: int) -> None:
+        """Apply a `state` to the windows that have been added again, the last `columns_since` of which came later."""
+        if self._sampler is None:
+            return
+        saved, per_column = state["priorities"], self._layout.windows_per_column
+        self._recent_priority, written = float(state["recent_priority"]), self._written * per_column
+        first_saved = written - columns_since * per_column - len(saved)
+        for start in range(max(0, written - self._windows), written, WINDOWS_PER_RESTORE):
+            keys = np.arange(start, min(start + WINDOWS_PER_RESTORE, written))
+            slots, places, priorities = (
+                keys % self._windows,
+                keys - first_saved,
+                np.full(len(keys), self._recent_priority),
+            )
+            known = (places >= 0) & (places < len(saved))
+            priorities[known] = saved[places[known]]
+            self._set_priorities(slots, np.where(self._live[slots], priorities, LEAST_PRIORITY))
+
+    def _set_priorities(self, slots: Array, priorities: Array) -> None:
+        self._priorities[slots] = priorities
+        self._sampler.update_priorities(slots, self._priorities[slots])
 
     def _enter(self, slots: Array) -> None:
         """New windows get a recent maximum priority: the all-time one would soon drown everything else."""
@@ -100,7 +130,8 @@ class Replay:
         learned_from = np.add.outer(starts, window.burn_in + np.arange(window.period))
         self._live[slots] = live = ~self._flat["last"][learned_from].all(-1)
         if self._sampler is not None:
-            self._sampler.add(start=starts, priorities=np.where(live, self._recent_priority, LEAST_PRIORITY))
+            self._priorities[slots] = np.where(live, self._recent_priority, LEAST_PRIORITY)
+            self._sampler.add(start=starts, priorities=self._priorities[slots])
 
     def _starts(self, slots: Array) -> Array:
         layout = self._layout

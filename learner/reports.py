@@ -29,9 +29,9 @@ class _Mark(NamedTuple):
 
 
 class Reports:
-    def __init__(self, folder: RunFolder, counters: Counters) -> None:
+    def __init__(self, folder: RunFolder, counters: Counters, earlier_seconds: float) -> None:
         self._folder, self._counters = folder, counters
-        self._started = time.monotonic()
+        self._started = time.monotonic() - earlier_seconds
         self._unwritten = data.Episodes()
         self._recent: deque[data.Episodes] = deque(maxlen=RECENT_EPISODES)
         self._lags: deque[int] = deque(maxlen=64)

@@ -13,9 +13,9 @@ from pydantic import ValidationError
 from greenroom.common.errors import UsageError
 from greenroom.common.imports import absolute
 from greenroom.common.values import parse_value
-from greenroom.learner.advice import unknown_key
+from greenroom.learner.advice import likeness, unknown_key
 from greenroom.learner.algorithms.registry import DEFAULTS, find_algorithm
-from greenroom.learner.algorithms.settings import Settings
+from greenroom.learner.algorithms.settings import RolloutSettings, Settings
 from greenroom.learner.settings import Plan, RunSettings
 
 S = TypeVar("S", bound=Settings)
@@ -38,6 +38,8 @@ def resolve(given: dict[str, Any]) -> Plan:
     if run.deterministic and "prioritized" in known:
         base["prioritized"] = False
     algorithm = _validated(settings_type, base | given)
+    if isinstance(algorithm, RolloutSettings) and algorithm.envs_per_actor > algorithm.rollout_envs:
+        algorithm = _with_every_env_in_use(algorithm, given)
     if run.deterministic and (getattr(algorithm, "prioritized", False) or (run.threads or 1) > 1):
         raise UsageError("deterministic=true needs uniform replay and one thread. Leave out prioritized and threads.")
 
@@ -53,17 +55,14 @@ def provisional(given: dict[str, Any]) -> Plan:
     """The plan or, until an env's actions decide the algorithm, that of a default one which takes these settings."""
     if given.get("algo") is not None:
         return resolve(given)
-    for name in DEFAULTS:
-        if given.keys() <= RunSettings.model_fields.keys() | find_algorithm(name).settings_type.model_fields.keys():
-            return resolve(given | {"algo": name})
-    return resolve(given | {"algo": DEFAULTS[0]})
+    return resolve(given | {"algo": max(DEFAULTS, key=lambda name: likeness(given, name))})
 
 
 def preset(env: str, algo: str) -> dict[str, Any]:
     """Every table of presets.toml that matches, later ones over earlier ones."""
     values: dict[str, Any] = {}
     for env_pattern, tables in _presets().items():
-        if fnmatchcase(env, env_pattern):
+        if fnmatchcase(env.removeprefix("ale_py:"), env_pattern):
             for names, table in tables.items():
                 if names == "*" or algo in names.split():
                     values |= table
@@ -73,6 +72,15 @@ def preset(env: str, algo: str) -> dict[str, Any]:
 @cache
 def _presets() -> dict[str, dict[str, dict[str, Any]]]:
     return tomllib.loads(files("greenroom.learner").joinpath("presets.toml").read_text(encoding="utf-8"))
+
+
+def _with_every_env_in_use(settings: RolloutSettings, given: dict[str, Any]) -> RolloutSettings:
+    """An actor collects at most a whole batch, so whichever of the two the user left alone gives way."""
+    if "rollout_envs" not in given:
+        return settings.model_copy(update={"rollout_envs": settings.envs_per_actor})
+    if "envs_per_actor" in given:
+        raise UsageError("envs_per_actor is more than rollout_envs, so some envs would never step. Make them equal.")
+    return settings.model_copy(update={"envs_per_actor": settings.rollout_envs})
 
 
 def _validated(model: type[S], values: dict[str, Any]) -> S:

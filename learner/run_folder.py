@@ -4,18 +4,18 @@ import fcntl
 import json
 import os
 import re
+import shutil
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 from greenroom.common import run_files
-from greenroom.common.errors import RunError, UsageError
+from greenroom.common.errors import DiskError, UsageError
 
 DEFAULT_PARENT = Path("runs")
-_RESULTS = (run_files.METRICS, run_files.SUMMARY, *run_files.POLICIES.values())
+_RESULTS = (run_files.CONFIG, run_files.METRICS, run_files.SUMMARY, run_files.JOURNAL, *run_files.POLICIES.values())
 
 
 class RunFolder:
@@ -37,44 +37,84 @@ class RunFolder:
             raise UsageError(
                 f"Another learner is running in {self.path}. Stop it, or choose another --run-dir."
             ) from None
-        if any((self.path / name).exists() for name in _RESULTS):
-            self._lock.close()
-            raise UsageError(f"{self.path} already holds a run. Choose another --run-dir, or delete that one.")
+        self.remove(run_files.ADDRESS, run_files.TOKEN)  # those of a learner that was killed
 
-    def write(self, name: str, content: bytes | str) -> None:
-        """Replace a file in one move, so that a reader or a crash finds the old one or the new one."""
-        aside = self.path / f".{name}.partial"
-        with self._explained(name):
-            try:
-                with aside.open("wb") as file:
-                    file.write(content.encode() if isinstance(content, str) else content)
-                    file.flush()
-                    os.fsync(file.fileno())
-                aside.replace(self.path / name)
-            finally:
-                aside.unlink(missing_ok=True)
+    @property
+    def used(self) -> bool:
+        return any((self.path / name).exists() for name in _RESULTS) or any(self._checkpoints())
+
+    def write(self, name: str, content: bytes | str, private: bool = False) -> None:
+        """Replace a file in one move, so that a reader, a crash or a power cut finds the old one or the new one."""
+        path, aside = self.path / name, self.path / ".partial"
+        try:
+            path.parent.mkdir(exist_ok=True)
+            aside.unlink(missing_ok=True)
+            with open(
+                aside, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if private else 0o666)
+            ) as file:
+                file.write(content.encode() if isinstance(content, str) else content)
+                file.flush()
+                os.fsync(file.fileno())
+            aside.replace(path)
+            sync_path(path.parent)
+        except OSError as error:
+            self.remove(aside.name)
+            raise DiskError("write", path, error) from None
 
     def append(self, name: str, line: dict[str, Any]) -> None:
-        with self._explained(name), (self.path / name).open("a", encoding="utf-8") as file:
-            file.write(json.dumps(line) + "\n")
+        size = self.size(name)
+        try:
+            with (self.path / name).open("a", encoding="utf-8") as file:
+                file.write(json.dumps(line) + "\n")
+        except OSError as error:
+            self.cut(name, size)
+            raise DiskError("write", self.path / name, error) from None
+
+    def size(self, name: str) -> int:
+        path = self.path / name
+        return path.stat().st_size if path.exists() else 0
+
+    def cut(self, name: str, most_bytes: int) -> None:
+        """Shorten a file of lines, to the end of a whole one."""
+        with suppress(OSError), (self.path / name).open("r+b") as file:
+            start = file.seek(max(0, min(most_bytes, self.size(name)) - (1 << 16)))
+            file.truncate(start + file.read(most_bytes - start).rfind(b"\n") + 1)
+
+    def remove(self, *names: str) -> None:
+        for name in names:
+            with suppress(OSError):
+                (self.path / name).unlink()
+
+    def forget_run(self) -> None:
+        """Undo a start that gathered nothing, so that its command can be mended and run again."""
+        self.remove(run_files.CONFIG, run_files.METRICS, *run_files.POLICIES.values())
+        for path in self._checkpoints():
+            path.unlink()
+        with suppress(OSError):
+            (self.path / run_files.CHECKPOINTS).rmdir()
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self.path).free
 
     def close(self) -> None:
-        """A run that never began leaves nothing behind, so that its command can be mended and run again."""
-        with suppress(OSError):
-            (self.path / run_files.ADDRESS).unlink(missing_ok=True)
-            if not any((self.path / name).exists() for name in _RESULTS):
-                (self.path / run_files.LOCK).unlink()
+        self.remove(run_files.ADDRESS, run_files.TOKEN)
+        if not self.used:
+            self.remove(run_files.LOCK, run_files.RESERVED)
+            with suppress(OSError):
                 if self._made:
-                    (self.path / run_files.CONFIG).unlink(missing_ok=True)
                     self.path.rmdir()
         self._lock.close()
 
-    @contextmanager
-    def _explained(self, name: str) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise RunError(f"Cannot write {self.path / name}: {error.strerror}. Earlier files are intact.") from None
+    def _checkpoints(self) -> list[Path]:
+        return list((self.path / run_files.CHECKPOINTS).glob("[0-9]" * 10 + ".safetensors"))
+
+
+def sync_path(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _fresh_folder(env: str) -> Path:

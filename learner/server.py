@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing
 import zmq
 
 from greenroom.common.addresses import Address
+from greenroom.common.credentials import Credentials
 from greenroom.learner.control_server import ControlServer
 from greenroom.learner.core import Learner
 from greenroom.learner.data_socket import DataSocket
@@ -16,18 +17,26 @@ TRAIN_SECONDS = 0.004
 """How long the learner trains before it looks at its sockets again."""
 IDLE_MILLISECONDS = 100
 FAREWELL_SECONDS = 3.0
+DRAIN_SECONDS = 1.0
 
 
 class Server:
-    def __init__(self, learner: Learner, bind: Address, data_port: int) -> None:
+    def __init__(self, learner: Learner, bind: Address, data_port: int, credentials: Credentials | None) -> None:
         self._learner = learner
         with ExitStack() as cleanup:
             self._mailbox = cleanup.enter_context(closing(Mailbox()))
-            self._data = cleanup.enter_context(closing(DataSocket(learner, Address(bind.host, data_port))))
-            control = cleanup.enter_context(closing(ControlServer(learner, self._mailbox, bind, self._data.port)))
+            self._data = cleanup.enter_context(
+                closing(DataSocket(learner, Address(bind.host, data_port), credentials is not None))
+            )
+            directions = self._data.directions
+            self._control = control = cleanup.enter_context(
+                closing(ControlServer(learner, self._mailbox, bind, credentials, directions))
+            )
             self._cleanup = cleanup.pop_all()
-        learner.broadcast = control.broadcast
-        self.address, self.data_port = Address(bind.host, control.port), self._data.port
+        learner.premises.broadcast = control.broadcast
+        if learner.job is not None:
+            control.broadcast(learner.job.publisher.latest)
+        self.address, self.data_port = Address(bind.host, control.port), directions.data_port
         self._poller = zmq.Poller()
         self._poller.register(self._data.socket, zmq.POLLIN)
         self._poller.register(self._mailbox.fileno(), zmq.POLLIN)
@@ -42,8 +51,15 @@ class Server:
     def say_farewell(self, at_least_seconds: float = 0.0) -> None:
         """Tell actors that the run is over, and wait a little for them to leave."""
         started = time.monotonic()
+        self._control.announce_end(self._learner.status())
         while time.monotonic() - started < (FAREWELL_SECONDS if self._learner.fleet.live else at_least_seconds):
             self._exchange(IDLE_MILLISECONDS if time.monotonic() - started > 0.01 else 1)
+
+    def drain(self) -> None:
+        """Take in what actors that have been asked to stop are flushing."""
+        deadline = time.monotonic() + DRAIN_SECONDS
+        while self._learner.fleet.live and time.monotonic() < deadline:
+            self._exchange(IDLE_MILLISECONDS)
 
     def close(self) -> None:
         self._cleanup.close()

@@ -1,4 +1,4 @@
-"""A learner's life, however its actors reach it: set-up, the periodic reports, and the ending."""
+"""One start of a learner, however its actors reach it: set-up or resume, periodic reports and saves, and the ending."""
 
 import secrets
 import time
@@ -10,49 +10,79 @@ from typing import Any
 import torch
 
 from greenroom.common import run_files
-from greenroom.common.errors import GreenroomError, RunError
+from greenroom.common.errors import GreenroomError, MalformedError, RunError, UsageError
 from greenroom.common.machine import usable_cores
+from greenroom.learner.checkpoints import load_checkpoint
 from greenroom.learner.core import Learner
 from greenroom.learner.devices import choose_device
-from greenroom.learner.job import Job
+from greenroom.learner.job import Job, Premises
 from greenroom.learner.notices import Audience, Notices
+from greenroom.learner.reservations import Reservations
 from greenroom.learner.resolve import provisional
+from greenroom.learner.resuming import is_finished, resumed_settings
 from greenroom.learner.run_folder import RunFolder
 
 SHOW_SECONDS = 0.25
 METRICS_SECONDS = 2.0
 LONELY_SECONDS = 10.0
+FIRST_CHECKPOINT_SECONDS = 1.0
+"""The interval then doubles up to the setting, so that a run which is killed again and again still gets on."""
 MOST_THREADS = 8
 LARGE_MODEL_PARAMETERS = 150_000  # below this, threads cost an update more than they save
 
 
-class Session:
-    """Building one checks the settings and touches nothing."""
+@contextmanager
+def open_session(given: dict[str, Any], run_dir: Path | None, resume: bool, audience: Audience) -> Iterator["Session"]:
+    with closing(RunFolder(run_dir, str(given.get("env", "")))) as folder, _own_torch_settings():
+        if folder.used and not resume:
+            raise UsageError(f"{folder.path} already holds a run's files. Pass --resume, or choose another --run-dir.")
+        yield Session(given, folder, audience)
 
-    def __init__(self, given: dict[str, Any], audience: Audience) -> None:
+
+class Session:
+    """Building one checks the settings, and changes nothing in the folder."""
+
+    def __init__(self, given: dict[str, Any], folder: RunFolder, audience: Audience) -> None:
+        self.folder, self._audience, self.notices = folder, audience, Notices(audience)
+        self._checkpoint = load_checkpoint(folder, audience.say)
+        self._resumed = self._checkpoint is not None
+        if self._checkpoint is not None:
+            given = resumed_settings(self._checkpoint.info.config, given, audience.say)
+        if not given.get("env"):
+            raise UsageError(f"There is no run in {folder.path} yet. Name an env to start one.")
         self._given = given | ({"seed": secrets.randbelow(2**31)} if given.get("seed") is None else {})
-        self._audience, self.notices = audience, Notices(audience)
         self.plan = provisional(self._given)
         self.device = choose_device(self.plan.run.device)
-        self._show_at = self._write_at = 0.0
-        self._accompanied_at = time.monotonic()
+        self.finished_before = self._resumed and is_finished(folder.path, self.plan.run)
+        self._show_at = self._write_at = self._checkpoint_at = 0.0
+        self._checkpoint_seconds = FIRST_CHECKPOINT_SECONDS
+        self._saved_position, self.lonely_seconds = (0, 0), 0.0
+        self.run_id = self._checkpoint.info.run_id if self._checkpoint else ""
+        self.has_begun, self.is_over = self._resumed, self.finished_before
 
     @contextmanager
-    def running(self, run_dir: Path | None, local_actors: int, credits_per_actor: int) -> Iterator[Learner]:
-        """Hold the run folder. Whatever ends the block, the policy and the summary are saved where possible."""
-        with closing(RunFolder(run_dir, self.plan.run.env)) as self.folder, _own_torch_settings():
-            self.learner = learner = Learner(self._given, self.device, self.folder, self.notices, credits_per_actor)
-            learner.on_start = lambda job: self._begin(job, local_actors)
+    def running(self, local_actors: int, credits_per_actor: int) -> Iterator[Learner]:
+        """Whatever ends the block, the policy, a checkpoint and the summary are saved where possible."""
+        reservations = Reservations(self.folder, self._checkpoint.info if self._checkpoint else None)
+        premises = Premises(self.folder, self.device, reservations, self.notices)
+        self.learner = learner = Learner(self._given, premises, credits_per_actor)
+        learner.on_start, learner.finished_before = lambda job: self._begin(job, local_actors), self.finished_before
+        if self._checkpoint is not None and not self.finished_before:
             try:
-                with self.recording_failure():
-                    yield learner
-            except Exception as error:
-                learner.error = RunError(f"{type(error).__name__}: {error}")
-                raise
-            finally:
-                self._end()
-            if learner.error is not None:
-                raise learner.error
+                learner.resume(self._checkpoint)
+            except MalformedError as error:
+                raise UsageError(f"Cannot resume the run in {self.folder.path}: {error}.") from None
+        self._checkpoint, self._accompanied_at = None, time.monotonic()
+        try:
+            with self.recording_failure():
+                yield learner
+        except Exception as error:
+            learner.error = RunError(f"{type(error).__name__}: {error}")
+            raise
+        finally:
+            self._end()
+        if learner.error is not None:
+            raise learner.error
 
     @contextmanager
     def recording_failure(self) -> Iterator[None]:
@@ -63,53 +93,82 @@ class Session:
             self.learner.error = self.learner.error or error
 
     def tick(self) -> bool:
-        """Report if it is time to, and say whether it was. Call it often."""
-        now, learner = time.monotonic(), self.learner
+        """Report and save if it is time to, and say whether it was. Call it often, between updates."""
+        now, learner, job = time.monotonic(), self.learner, self.learner.job
+        if job is not None and now >= self._checkpoint_at and not learner.over:
+            self._save(job)
         if now < self._show_at:
             return False
         self._show_at = now + SHOW_SECONDS
         self._audience.show(learner.status())
-        if learner.fleet.live:
-            self._accompanied_at = now
-        elif now - self._accompanied_at > LONELY_SECONDS:
+        self._accompanied_at = now if learner.fleet.live else self._accompanied_at
+        self.lonely_seconds = now - self._accompanied_at
+        if self.lonely_seconds > LONELY_SECONDS:
             self.notices.now_and_then("lonely", "Waiting for an actor.")
-        if learner.job is not None and learner.fleet.live and now >= self._write_at:
+        if job is not None and learner.fleet.live and now >= self._write_at:
             self._write_at = now + METRICS_SECONDS
-            learner.job.write_metrics()
+            job.write_metrics()
         return True
 
+    def _save(self, job: Job) -> None:
+        position = job.counters.env_steps, job.counters.updates
+        if position != self._saved_position:
+            job.checkpoint()
+            job.save_last()
+            self._saved_position, self._checkpoint_seconds = position, 2 * self._checkpoint_seconds
+        self._schedule_checkpoint(job)
+
+    def _schedule_checkpoint(self, job: Job) -> None:
+        self._checkpoint_seconds = min(self._checkpoint_seconds, job.plan.run.checkpoint_every_seconds)
+        self._checkpoint_at = time.monotonic() + self._checkpoint_seconds
+
     def _begin(self, job: Job, local_actors: int) -> None:
-        run, algorithm = job.plan.run, job.trainer.algorithm
-        large = sum(x.numel() for x in algorithm.parameters()) > LARGE_MODEL_PARAMETERS and self.device.type == "cpu"
+        run, counters, say = job.plan.run, job.counters, self.notices.say
+        parameters = sum(x.numel() for x in job.trainer.algorithm.parameters())
+        large = parameters > LARGE_MODEL_PARAMETERS and self.device.type == "cpu"
         spare = min(max(1, usable_cores() - max(1, local_actors)), MOST_THREADS)
         torch.set_num_threads(run.threads or (spare if large and not run.deterministic else 1))
-        self._write_at = time.monotonic() + METRICS_SECONDS
+        self.run_id, self.has_begun = self.learner.run_id, True
+        self._write_at, self._saved_position = (
+            time.monotonic() + METRICS_SECONDS,
+            (counters.env_steps, counters.updates),
+        )
+        self._schedule_checkpoint(job)
         chosen = "" if self._given.get("algo") else " (chosen to fit the actions)"
-        say = self.notices.say
         say(f"Training {run.algo}{chosen} on {run.env} for {run.steps:,} steps, on {self.device}, seed {run.seed}.")
-        say(f"{str(job.spaces)[:2000]}")
-        say(f"Run folder: {self.folder.path}")
+        say(str(job.spaces)[:2000])
+        free = self.folder.free_bytes()
+        short = f", and only {free / 1e6:,.0f} MB are free" if free < job.most_disk_bytes else ""
+        say(f"Run folder: {self.folder.path} (it takes at most {job.most_disk_bytes / 1e6:,.1f} MB of disk{short})")
+        if self._resumed:
+            stored = f"{job.trainer.supply.size:,} steps in replay" if job.journal else "no stored steps"
+            say(f"Resumed at {counters.env_steps:,} steps and {counters.updates:,} updates, with {stored}.")
         if getattr(job.plan.algorithm, "warmup_steps", 0) >= run.steps:
             say("The run will end before its warm-up does, so nothing will be learned. See warmup_steps.")
 
     def _end(self) -> None:
         learner, job = self.learner, self.learner.job
-        if job is None or (learner.error is not None and not job.counters.env_steps):
+        if job is None:
             return
-        try:
+        if learner.error is not None and not job.counters.env_steps and not self._resumed:
+            self.folder.forget_run()
+            return
+        with self.recording_failure():
+            job.write_metrics()
+            job.checkpoint()
             if not job.done:
                 job.save_last()
-            job.write_metrics()
-        except GreenroomError as error:
-            learner.error = learner.error or error
-            with suppress(GreenroomError):
-                if not (self.folder.path / run_files.POLICIES["last"]).exists():
-                    self.folder.write(run_files.POLICIES["last"], job.publisher.latest.data)
+        with suppress(GreenroomError):  # a run that has diverged still leaves its last sound policy
+            if not self.folder.size(run_files.POLICIES["last"]):
+                self.folder.write(run_files.POLICIES["last"], job.publisher.latest.data)
+            if not self.folder.size(run_files.METRICS):
                 job.reports.write_line({})
-        status = learner.status()
+        status, self.is_over = learner.status(), learner.over
         status.status = status.status if learner.over else "interrupted"
         with self.recording_failure():
             job.write_summary(status.status, str(learner.error) if learner.error else None)
+        if job.journal is not None:
+            job.journal.close()
         self._audience.show(status)
 
 

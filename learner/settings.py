@@ -1,12 +1,13 @@
 """The settings of a run that do not depend on its algorithm."""
 
+import json
 from dataclasses import dataclass
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
-from pydantic import Field, JsonValue, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from greenroom.common.chunks import MAX_COLUMNS
-from greenroom.learner.algorithms.settings import AlgorithmSettings, Count, CountOrZero, Settings
+from greenroom.learner.algorithms.settings import AlgorithmSettings, Count, CountOrZero, Positive, Settings
 
 
 class RunSettings(Settings):
@@ -34,8 +35,23 @@ class RunSettings(Settings):
     """Where an evaluation's episode is cut off. By default the env's registered limit, or else 2,000."""
     eval_envs: Annotated[int, Field(ge=0, le=MAX_COLUMNS)] = 10
     """Separate envs that an actor builds to evaluate in. With 0 it cuts its training episodes and uses those envs."""
-    env_args: dict[str, JsonValue] = Field(default_factory=dict)
+    env_timeout_seconds: Positive = 180.0
+    """An actor whose env takes longer over one `reset`, `step` or construction has hung, and is restarted."""
+    checkpoint_every_seconds: Positive = 30.0
+    """The most training that a crash can roll back."""
+    journal: bool = True
+    """Write each chunk of a replay agent to disk before it is acknowledged, so that a resume finds its replay."""
+    env_args: dict[str, Any] = Field(default_factory=dict)
     """Keyword arguments for the env, set one by one as `env_args.NAME`."""
+
+    @field_validator("env_args")
+    @classmethod
+    def _is_plain(cls, env_args: dict[str, Any]) -> dict[str, Any]:
+        try:
+            plain: dict[str, Any] = json.loads(json.dumps(env_args))
+        except TypeError as error:
+            raise ValueError(str(error)) from None
+        return plain
 
     @model_validator(mode="after")
     def _can_stop(self) -> Self:
@@ -50,5 +66,5 @@ class Plan:
 
     run: RunSettings
     algorithm: AlgorithmSettings
-    config: dict[str, object]
+    config: dict[str, Any]
     """The values that resolve to this plan again."""

@@ -41,6 +41,12 @@ class Draw(NamedTuple):
 class Supply(Protocol):
     fresh: bool
     """Actors need the very latest weights, and nothing about the policy may change before their data is used."""
+    kept_columns: int
+    """How many of the latest columns a resume needs."""
+
+    @property
+    def owed_updates(self) -> int:
+        """Those that are due for steps already stored."""
 
     @property
     def size(self) -> int: ...
@@ -58,6 +64,12 @@ class Supply(Protocol):
         """Data for the updates that are due, if any are."""
 
     def feedback(self, keys: Array, priorities: Array) -> None: ...
+
+    def state(self) -> Arrays:
+        """What a checkpoint keeps."""
+
+    def restore(self, state: Arrays, columns_since: int) -> None:
+        """Called after the kept columns have been added again, of which `columns_since` came after the checkpoint."""
 
 
 class ReplaySupply:
@@ -77,6 +89,8 @@ class ReplaySupply:
         self._settings, self._stride, self._total_steps, self._counters = settings, layout.stride, total_steps, counters
         self.capacity = _capacity(settings, layout, total_steps, memory_bytes)
         self.replay = Replay(layout, self.capacity, settings.priority_alpha if settings.prioritized else None, rng)
+        self.kept_columns = self.replay.columns
+        self._least_size = max(1, min(settings.warmup_steps, self.capacity // 4))  # to refill, if there is no journal
         window_rows = layout.window.burn_in + layout.window.length
         batch_bytes = settings.batch_size * window_rows * layout.frame_stack * layout.column_bytes() // layout.rows
         self._updates_per_draw = min(UPDATES_PER_DRAW, max(1, BYTES_PER_DRAW // batch_bytes))
@@ -87,14 +101,19 @@ class ReplaySupply:
 
     @property
     def exhausted(self) -> bool:
-        return self._counters.env_steps >= self._total_steps and self._owed() <= 0
+        return self._counters.env_steps >= self._total_steps and not (self.owed_updates and self.size)
+
+    @property
+    def owed_updates(self) -> int:
+        steps = min(self._counters.env_steps, self._total_steps) - self._settings.warmup_steps
+        return max(0, math.floor(self._settings.updates_per_step * steps + 1e-9) - self._counters.updates)
 
     def offer(self, demand: Demand, training: bool) -> int:
         settings, counters = self._settings, self._counters
         promised = counters.env_steps + demand.columns_in_flight * self._stride
         columns = min(demand.envs, math.ceil((self._total_steps - promised) / self._stride))
-        if columns <= 0:
-            return 0
+        if columns <= 0 or self.size + demand.columns_in_flight * self._stride < self._least_size:
+            return max(0, columns)
         # Two chunks for every actor keep them all at work, unless that is a large part of a short run.
         cap = max(min(self._total_steps / 20, self.capacity / 2), 2 * demand.envs * self._stride)
         band = min(2 * demand.fleet_envs * self._stride, cap) + 1 / settings.updates_per_step
@@ -105,8 +124,8 @@ class ReplaySupply:
         self.replay.add(chunk)
 
     def draw(self) -> Draw | None:
-        settings, owed = self._settings, self._owed()
-        if owed <= 0:
+        settings, owed = self._settings, self.owed_updates
+        if not owed or self.size < (self._least_size if self._counters.env_steps < self._total_steps else 1):
             return None
         progress = self._counters.updates / settings.updates_per_step / (self._total_steps - settings.warmup_steps)
         beta = settings.priority_beta + (1 - settings.priority_beta) * progress
@@ -116,15 +135,18 @@ class ReplaySupply:
     def feedback(self, keys: Array, priorities: Array) -> None:
         self.replay.feedback(keys, priorities)
 
-    def _owed(self) -> int:
-        steps = min(self._counters.env_steps, self._total_steps) - self._settings.warmup_steps
-        return math.floor(self._settings.updates_per_step * steps + 1e-9) - self._counters.updates
+    def state(self) -> Arrays:
+        return self.replay.state()
+
+    def restore(self, state: Arrays, columns_since: int) -> None:
+        self.replay.restore(state, columns_since)
 
 
 class RolloutSupply:
     """Shares each batch of `rollout_envs` columns among the actors that are free, within a bound on lag."""
 
     fresh = True
+    kept_columns = owed_updates = 0
 
     def __init__(self, settings: RolloutSettings, layout: Layout, total_steps: int, counters: Counters) -> None:
         self._batch, self._max_lag = settings.rollout_envs, settings.lag_updates
@@ -161,17 +183,23 @@ class RolloutSupply:
     def feedback(self, keys: Array, priorities: Array) -> None:
         """Fresh data is not seen again, so its priorities are of no use."""
 
+    def state(self) -> Arrays:
+        return {"queued_steps": np.array(self._queue.size)}
+
+    def restore(self, state: Arrays, columns_since: int) -> None:
+        self._counters.dropped_steps += int(state["queued_steps"])
+
     def _drop_stale(self) -> None:
         room = (self._max_lag + 2) * self._batch
         self._counters.dropped_steps += self._queue.drop(self._counters.updates - self._max_lag, room)
 
 
 def _capacity(settings: ReplaySettings, layout: Layout, total_steps: int, memory_bytes: int) -> int:
-    """Rings take memory only as they fill, so what has to fit is the smaller of the capacity and the run."""
+    """No more than the run can fill, since cpprb's trees take their memory at once."""
     step_bytes = bytes_per_step(layout)
     fits = int(float(f"{0.75 * memory_bytes / step_bytes:.2g}"))
     capacity = settings.replay_capacity or min(DEFAULT_CAPACITY_STEPS, fits * 2 // 3)
-    if min(capacity, total_steps) > fits:
+    if capacity > fits:
         raise UsageError(
             f"A replay of {capacity:,} steps needs {capacity * step_bytes / 1e9:,.1f} GB, and there is "
             f"{memory_bytes / 1e9:,.1f} GB of memory. replay_capacity={fits} would fit."
@@ -181,4 +209,4 @@ def _capacity(settings: ReplaySettings, layout: Layout, total_steps: int, memory
             f"warmup_steps ({settings.warmup_steps:,}) is more than the replay holds ({capacity:,}). "
             f"Set warmup_steps={capacity} or less."
         )
-    return min(capacity, fits)
+    return min(capacity, 2 * total_steps + 64 * layout.stride)  # a row for each step, and at worst one for each reset

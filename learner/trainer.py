@@ -34,7 +34,7 @@ class Trainer:
         with seeded(run.seed):
             self.algorithm = find_algorithm(run.algo)(settings, spaces, device)
         self.layout = _layout(settings, self.algorithm.policy, self.algorithm.window)
-        self.rng, self._counters, self._feed = np.random.default_rng(run.seed), counters, feed_for(device)
+        self.rng, self.counters, self._feed = np.random.default_rng(run.seed), counters, feed_for(device)
         self.supply: Supply
         if isinstance(settings, ReplaySettings):
             self.supply = ReplaySupply(settings, self.layout, run.steps, counters, usable_memory_bytes(), self.rng)
@@ -55,7 +55,7 @@ class Trainer:
     def add(self, chunk: Arrays, policy_updates: int) -> int:
         """Returns the env steps that the chunk brought."""
         steps = self.layout.steps(chunk)
-        self._counters.env_steps += steps
+        self.counters.env_steps += steps
         self.statistics.add(chunk)
         self.supply.add(chunk, policy_updates)
         return steps
@@ -83,7 +83,7 @@ class Trainer:
         return means
 
     def _updates(self, draw: Draw) -> Iterator[None]:
-        algorithm, counters, fresh = self.algorithm, self._counters, self.supply.fresh
+        algorithm, counters, fresh = self.algorithm, self.counters, self.supply.fresh
         if not fresh:
             self.statistics.apply_to_policy()
         blocks = algorithm.prepare(draw.windows, Moment(counters.updates, draw.progress, self.rng))

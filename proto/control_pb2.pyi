@@ -10,7 +10,7 @@ class StatusRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class Status(_message.Message):
-    __slots__ = ("run_id", "status", "env", "algo", "device", "env_steps", "total_steps", "updates", "policy_version", "replay_size", "seconds", "steps_per_second", "updates_per_second", "episodes", "train_return", "eval_return", "best_return", "policy_lag", "refused_chunks", "dropped_steps", "env_faults", "actors", "busy")
+    __slots__ = ("run_id", "status", "env", "algo", "device", "env_steps", "total_steps", "updates", "policy_version", "replay_size", "seconds", "steps_per_second", "updates_per_second", "episodes", "train_return", "eval_return", "best_return", "policy_lag", "refused_chunks", "dropped_steps", "env_faults", "actors", "busy", "catch_up_updates", "error", "bad_input")
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
     ENV_FIELD_NUMBER: _ClassVar[int]
@@ -34,6 +34,9 @@ class Status(_message.Message):
     ENV_FAULTS_FIELD_NUMBER: _ClassVar[int]
     ACTORS_FIELD_NUMBER: _ClassVar[int]
     BUSY_FIELD_NUMBER: _ClassVar[int]
+    CATCH_UP_UPDATES_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    BAD_INPUT_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     status: str
     env: str
@@ -57,7 +60,10 @@ class Status(_message.Message):
     env_faults: int
     actors: _containers.RepeatedCompositeFieldContainer[ActorStatus]
     busy: float
-    def __init__(self, run_id: _Optional[str] = ..., status: _Optional[str] = ..., env: _Optional[str] = ..., algo: _Optional[str] = ..., device: _Optional[str] = ..., env_steps: _Optional[int] = ..., total_steps: _Optional[int] = ..., updates: _Optional[int] = ..., policy_version: _Optional[int] = ..., replay_size: _Optional[int] = ..., seconds: _Optional[float] = ..., steps_per_second: _Optional[float] = ..., updates_per_second: _Optional[float] = ..., episodes: _Optional[int] = ..., train_return: _Optional[float] = ..., eval_return: _Optional[float] = ..., best_return: _Optional[float] = ..., policy_lag: _Optional[float] = ..., refused_chunks: _Optional[int] = ..., dropped_steps: _Optional[int] = ..., env_faults: _Optional[int] = ..., actors: _Optional[_Iterable[_Union[ActorStatus, _Mapping]]] = ..., busy: _Optional[float] = ...) -> None: ...
+    catch_up_updates: int
+    error: str
+    bad_input: bool
+    def __init__(self, run_id: _Optional[str] = ..., status: _Optional[str] = ..., env: _Optional[str] = ..., algo: _Optional[str] = ..., device: _Optional[str] = ..., env_steps: _Optional[int] = ..., total_steps: _Optional[int] = ..., updates: _Optional[int] = ..., policy_version: _Optional[int] = ..., replay_size: _Optional[int] = ..., seconds: _Optional[float] = ..., steps_per_second: _Optional[float] = ..., updates_per_second: _Optional[float] = ..., episodes: _Optional[int] = ..., train_return: _Optional[float] = ..., eval_return: _Optional[float] = ..., best_return: _Optional[float] = ..., policy_lag: _Optional[float] = ..., refused_chunks: _Optional[int] = ..., dropped_steps: _Optional[int] = ..., env_faults: _Optional[int] = ..., actors: _Optional[_Iterable[_Union[ActorStatus, _Mapping]]] = ..., busy: _Optional[float] = ..., catch_up_updates: _Optional[int] = ..., error: _Optional[str] = ..., bad_input: bool = ...) -> None: ...
 
 class ActorStatus(_message.Message):
     __slots__ = ("id", "name", "envs", "env_steps", "activity")
@@ -110,23 +116,25 @@ class JoinRequest(_message.Message):
     def __init__(self, protocol_version: _Optional[int] = ..., actor_id: _Optional[str] = ..., name: _Optional[str] = ...) -> None: ...
 
 class Assignment(_message.Message):
-    __slots__ = ("finished", "run_id", "env", "env_args_json", "env_index", "seed")
+    __slots__ = ("finished", "run_id", "env", "env_args_json", "env_index", "seed", "env_timeout_seconds")
     FINISHED_FIELD_NUMBER: _ClassVar[int]
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     ENV_FIELD_NUMBER: _ClassVar[int]
     ENV_ARGS_JSON_FIELD_NUMBER: _ClassVar[int]
     ENV_INDEX_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
+    ENV_TIMEOUT_SECONDS_FIELD_NUMBER: _ClassVar[int]
     finished: bool
     run_id: str
     env: str
     env_args_json: str
     env_index: int
     seed: int
-    def __init__(self, finished: bool = ..., run_id: _Optional[str] = ..., env: _Optional[str] = ..., env_args_json: _Optional[str] = ..., env_index: _Optional[int] = ..., seed: _Optional[int] = ...) -> None: ...
+    env_timeout_seconds: float
+    def __init__(self, finished: bool = ..., run_id: _Optional[str] = ..., env: _Optional[str] = ..., env_args_json: _Optional[str] = ..., env_index: _Optional[int] = ..., seed: _Optional[int] = ..., env_timeout_seconds: _Optional[float] = ...) -> None: ...
 
 class AdmitRequest(_message.Message):
-    __slots__ = ("actor_id", "name", "run_id", "spaces_json", "envs", "acknowledged", "own_env")
+    __slots__ = ("actor_id", "name", "run_id", "spaces_json", "envs", "acknowledged", "own_env", "env_fingerprint", "next_env_index")
     ACTOR_ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
@@ -134,6 +142,8 @@ class AdmitRequest(_message.Message):
     ENVS_FIELD_NUMBER: _ClassVar[int]
     ACKNOWLEDGED_FIELD_NUMBER: _ClassVar[int]
     OWN_ENV_FIELD_NUMBER: _ClassVar[int]
+    ENV_FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    NEXT_ENV_INDEX_FIELD_NUMBER: _ClassVar[int]
     actor_id: str
     name: str
     run_id: str
@@ -141,23 +151,37 @@ class AdmitRequest(_message.Message):
     envs: int
     acknowledged: int
     own_env: str
-    def __init__(self, actor_id: _Optional[str] = ..., name: _Optional[str] = ..., run_id: _Optional[str] = ..., spaces_json: _Optional[str] = ..., envs: _Optional[int] = ..., acknowledged: _Optional[int] = ..., own_env: _Optional[str] = ...) -> None: ...
+    env_fingerprint: int
+    next_env_index: int
+    def __init__(self, actor_id: _Optional[str] = ..., name: _Optional[str] = ..., run_id: _Optional[str] = ..., spaces_json: _Optional[str] = ..., envs: _Optional[int] = ..., acknowledged: _Optional[int] = ..., own_env: _Optional[str] = ..., env_fingerprint: _Optional[int] = ..., next_env_index: _Optional[int] = ...) -> None: ...
 
 class Admission(_message.Message):
-    __slots__ = ("finished", "envs", "eval_envs", "next_env_index", "layout_json", "data_port")
+    __slots__ = ("finished", "envs", "eval_envs", "next_env_index", "layout_json", "data_port", "curve")
     FINISHED_FIELD_NUMBER: _ClassVar[int]
     ENVS_FIELD_NUMBER: _ClassVar[int]
     EVAL_ENVS_FIELD_NUMBER: _ClassVar[int]
     NEXT_ENV_INDEX_FIELD_NUMBER: _ClassVar[int]
     LAYOUT_JSON_FIELD_NUMBER: _ClassVar[int]
     DATA_PORT_FIELD_NUMBER: _ClassVar[int]
+    CURVE_FIELD_NUMBER: _ClassVar[int]
     finished: bool
     envs: int
     eval_envs: int
     next_env_index: int
     layout_json: str
     data_port: int
-    def __init__(self, finished: bool = ..., envs: _Optional[int] = ..., eval_envs: _Optional[int] = ..., next_env_index: _Optional[int] = ..., layout_json: _Optional[str] = ..., data_port: _Optional[int] = ...) -> None: ...
+    curve: CurveKeys
+    def __init__(self, finished: bool = ..., envs: _Optional[int] = ..., eval_envs: _Optional[int] = ..., next_env_index: _Optional[int] = ..., layout_json: _Optional[str] = ..., data_port: _Optional[int] = ..., curve: _Optional[_Union[CurveKeys, _Mapping]] = ...) -> None: ...
+
+class CurveKeys(_message.Message):
+    __slots__ = ("server_public", "client_public", "client_secret")
+    SERVER_PUBLIC_FIELD_NUMBER: _ClassVar[int]
+    CLIENT_PUBLIC_FIELD_NUMBER: _ClassVar[int]
+    CLIENT_SECRET_FIELD_NUMBER: _ClassVar[int]
+    server_public: bytes
+    client_public: bytes
+    client_secret: bytes
+    def __init__(self, server_public: _Optional[bytes] = ..., client_public: _Optional[bytes] = ..., client_secret: _Optional[bytes] = ...) -> None: ...
 
 class LeaveRequest(_message.Message):
     __slots__ = ("actor_id", "error", "bad_input")

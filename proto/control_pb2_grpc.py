@@ -26,7 +26,9 @@ if _version_not_supported:
 
 
 class RunStub(object):
-    """Read-only access to a run.
+    """Where a learner has credentials, every call carries a token, as the metadata `authorization: Bearer TOKEN`.
+
+    Read-only access to a run.
     """
 
     def __init__(self, channel):
@@ -37,6 +39,11 @@ class RunStub(object):
         """
         self.GetStatus = channel.unary_unary(
                 '/greenroom.v1.Run/GetStatus',
+                request_serializer=greenroom_dot_proto_dot_control__pb2.StatusRequest.SerializeToString,
+                response_deserializer=greenroom_dot_proto_dot_control__pb2.Status.FromString,
+                _registered_method=True)
+        self.WaitForEnd = channel.unary_unary(
+                '/greenroom.v1.Run/WaitForEnd',
                 request_serializer=greenroom_dot_proto_dot_control__pb2.StatusRequest.SerializeToString,
                 response_deserializer=greenroom_dot_proto_dot_control__pb2.Status.FromString,
                 _registered_method=True)
@@ -53,11 +60,20 @@ class RunStub(object):
 
 
 class RunServicer(object):
-    """Read-only access to a run.
+    """Where a learner has credentials, every call carries a token, as the metadata `authorization: Bearer TOKEN`.
+
+    Read-only access to a run.
     """
 
     def GetStatus(self, request, context):
         """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def WaitForEnd(self, request, context):
+        """Answers when the run has finished or failed. A learner that stops in order to be resumed gives no answer.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -84,6 +100,11 @@ def add_RunServicer_to_server(servicer, server):
                     request_deserializer=greenroom_dot_proto_dot_control__pb2.StatusRequest.FromString,
                     response_serializer=greenroom_dot_proto_dot_control__pb2.Status.SerializeToString,
             ),
+            'WaitForEnd': grpc.unary_unary_rpc_method_handler(
+                    servicer.WaitForEnd,
+                    request_deserializer=greenroom_dot_proto_dot_control__pb2.StatusRequest.FromString,
+                    response_serializer=greenroom_dot_proto_dot_control__pb2.Status.SerializeToString,
+            ),
             'GetSnapshot': grpc.unary_stream_rpc_method_handler(
                     servicer.GetSnapshot,
                     request_deserializer=greenroom_dot_proto_dot_control__pb2.SnapshotRequest.FromString,
@@ -103,7 +124,9 @@ def add_RunServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Run(object):
-    """Read-only access to a run.
+    """Where a learner has credentials, every call carries a token, as the metadata `authorization: Bearer TOKEN`.
+
+    Read-only access to a run.
     """
 
     @staticmethod
@@ -121,6 +144,33 @@ class Run(object):
             request,
             target,
             '/greenroom.v1.Run/GetStatus',
+            greenroom_dot_proto_dot_control__pb2.StatusRequest.SerializeToString,
+            greenroom_dot_proto_dot_control__pb2.Status.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WaitForEnd(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.Run/WaitForEnd',
             greenroom_dot_proto_dot_control__pb2.StatusRequest.SerializeToString,
             greenroom_dot_proto_dot_control__pb2.Status.FromString,
             options,

@@ -97,11 +97,15 @@ class EvaluationJob(_message.Message):
     def __init__(self, version: _Optional[int] = ..., episodes: _Optional[int] = ..., max_steps: _Optional[int] = ..., seed: _Optional[int] = ...) -> None: ...
 
 class EvaluationResult(_message.Message):
-    __slots__ = ("version", "episodes", "capped")
+    __slots__ = ("version", "episodes", "capped", "faults", "fault")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     EPISODES_FIELD_NUMBER: _ClassVar[int]
     CAPPED_FIELD_NUMBER: _ClassVar[int]
+    FAULTS_FIELD_NUMBER: _ClassVar[int]
+    FAULT_FIELD_NUMBER: _ClassVar[int]
     version: int
     episodes: Episodes
     capped: int
-    def __init__(self, version: _Optional[int] = ..., episodes: _Optional[_Union[Episodes, _Mapping]] = ..., capped: _Optional[int] = ...) -> None: ...
+    faults: int
+    fault: str
+    def __init__(self, version: _Optional[int] = ..., episodes: _Optional[_Union[Episodes, _Mapping]] = ..., capped: _Optional[int] = ..., faults: _Optional[int] = ..., fault: _Optional[str] = ...) -> None: ...

@@ -14,6 +14,10 @@ torch.set_num_threads(1)
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--full-faults", action="store_true", help="run tests/faults at full size, and record the figures")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs CUDA")

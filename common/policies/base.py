@@ -46,7 +46,8 @@ class ActionScale(nn.Module):
             return
         low, high = actions.bounds(limit)
         bounded = actions.bounded(limit)
-        start, end = np.where(bounded, low, -1.0), np.where(bounded, high, 1.0)
+        middle = np.clip(0.0, low + 1, high - 1)  # of an unbounded element, whose one bound may exclude 0
+        start, end = np.where(bounded, low, middle - 1), np.where(bounded, high, middle + 1)
         values = {"centre": (start + end) / 2, "radius": (end - start) / 2, "low": low, "high": high}
         for name, value in values.items():
             self.register_buffer(name, torch.tensor(value).float(), persistent=False)

@@ -1,8 +1,8 @@
 """The plain data from which any process rebuilds a policy."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from greenroom.common.record import Record
 from greenroom.common.spaces import Spaces
@@ -56,3 +56,10 @@ class PolicySpec(Record):
     network: NetworkSpec
     output: QValuesSpec | DeterministicSpec | SquashedGaussianSpec | StochasticSpec = Field(discriminator="family")
     action_limit: float | None = None
+
+    @model_validator(mode="after")
+    def _fits_the_actions(self) -> Self:
+        kind = self.spaces.actions.kind
+        if self.output.family != "stochastic" and kind != ("discrete" if self.output.family == "q_values" else "box"):
+            raise ValueError(f"a {self.output.family} policy cannot take {kind} actions")
+        return self

@@ -7,6 +7,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from greenroom.common.distributions import Distribution
+from greenroom.common.errors import UsageError
 from greenroom.common.layers import MLP
 from greenroom.common.networks import Network
 from greenroom.common.policies.spec import Activation, Init, PolicySpec, StochasticSpec, Width
@@ -44,6 +45,8 @@ class ActorCriticSettings(RolloutSettings):
         return {} if self.recurrent else {"state_size": "recurrent=false"}
 
     def policy(self, spaces: Spaces) -> StochasticPolicy:
+        if spaces.actions.kind != "box" and self.initial_std != 1:
+            raise UsageError("initial_std has no effect on discrete actions. Leave it out.")
         output = StochasticSpec(initial_std=self.initial_std)
         network = self.network().model_copy(update={"state_size": self.state_size * self.recurrent})
         return StochasticPolicy(PolicySpec(spaces=spaces, network=network, output=output), output)

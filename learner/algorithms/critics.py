@@ -1,5 +1,6 @@
 """What SAC, TD3 and DDPG share: critics of continuous actions, and the settings that go with them."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -26,6 +27,10 @@ class ContinuousSettings(ReplaySettings):
             raise UsageError(
                 f"This algorithm spreads its actions over their whole range, and the env's is {spaces.actions}. "
                 "Give the range that matters, as in --set action_limit=1, or use --algo ppo."
+            )
+        if (np.equal(*spaces.actions.bounds(self.action_limit)) & np.less(*spaces.actions.bounds())).any():
+            raise UsageError(
+                f"action_limit={self.action_limit:g} leaves no room in the env's {spaces.actions}. Raise it."
             )
 
 

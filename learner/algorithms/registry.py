@@ -48,8 +48,8 @@ def find_algorithm(name: str) -> AlgorithmType:
     return found
 
 
-def default_algorithm(actions: Actions) -> str:
-    return "sac" if actions.kind == "box" and actions.bounded().all() else "ppo"
+def default_algorithm(actions: Actions, limited: bool = False) -> str:
+    return "sac" if actions.kind == "box" and (limited or actions.bounded().all()) else "ppo"
 
 
 def check_fit(name: str, actions: Actions) -> None:

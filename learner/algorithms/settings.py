@@ -19,7 +19,9 @@ Hidden = Annotated[tuple[Width, ...], Field(max_length=16)]
 
 
 class Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, ser_json_inf_nan="constants", defer_build=True
+    )
 
     def unused(self) -> dict[str, str]:
         """The settings that others make pointless, each with the condition that does so."""

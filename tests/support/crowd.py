@@ -5,7 +5,9 @@ import torch
 from greenroom.common.protocol import PROTOCOL_VERSION
 from greenroom.display import Display
 from greenroom.learner.core import Learner
+from greenroom.learner.job import Premises
 from greenroom.learner.notices import Notices
+from greenroom.learner.reservations import Reservations
 from greenroom.learner.run_folder import RunFolder
 from greenroom.proto import control_pb2 as control
 from greenroom.proto import data_pb2 as data
@@ -18,7 +20,8 @@ class Crowd:
         self.rig, self.now, self.collectors = Rig(Numbered, algo, **settings), 0.0, {}
         given = {"env": "numbered", "algo": algo, "seed": 1, "eval_every_steps": 0} | settings
         self.folder = RunFolder(None, "crowd")
-        self.learner = Learner(given, torch.device("cpu"), self.folder, Notices(Display()), credits_per_actor=2)
+        premises = Premises(self.folder, torch.device("cpu"), Reservations(self.folder, None), Notices(Display()))
+        self.learner = Learner(given, premises, credits_per_actor=2)
 
     @property
     def counters(self):
@@ -34,7 +37,8 @@ class Crowd:
     def collect(self, member):
         """The message for its oldest credit."""
         header, chunk = self.collectors[member.id].collect(member.credits[0])
-        header.actor_id, header.policy_updates = member.id, self.learner.job.publisher.info.updates
+        info = self.learner.job.publisher.info
+        header.actor_id, header.policy_version, header.policy_updates = member.id, info.version, info.updates
         return header, [array.tobytes() for array in chunk.values()]
 
     def deliver(self, header, frames=()):

@@ -9,8 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from greenroom import GreenroomError
-from greenroom.common.addresses import find_learner
+from greenroom import RunError
 from greenroom.common.client import Client
 
 ROOT = Path(__file__).parents[2]
@@ -30,18 +29,15 @@ def free_port():
         return server.getsockname()[1]
 
 
-def status_of(learner):
+def status_of(learner, credentials=None):
     """None while no learner answers."""
-    address = find_learner(str(learner))
-    with suppress(GreenroomError):
-        if address is not None:
-            with Client(address) as client:
-                return client.status()
+    with suppress(RunError), Client.find(str(learner), credentials) as client:
+        return client.status()
     return None
 
 
-def wait_for_status(learner, condition):
-    return wait_until(lambda: (status := status_of(learner)) and condition(status) and status)
+def wait_for_status(learner, condition, credentials=None):
+    return wait_until(lambda: (status := status_of(learner, credentials)) and condition(status) and status)
 
 
 def is_alive(process):

@@ -48,7 +48,10 @@ def small(algo, **settings):
 
 
 def train_briefly(env, algo, **settings):
-    return greenroom.train(env, algo, actors=0, quiet=True, **small(algo, **settings))
+    """An env that raises is rebuilt, so the count of faults is what shows that its assertions held."""
+    run = greenroom.train(env, algo, actors=0, quiet=True, **small(algo, **settings))
+    assert not any(line["env_faults"] or line.get("eval_faults") for line in run.metrics)
+    return run
 
 
 class Rig:
@@ -60,7 +63,7 @@ class Rig:
         self.spaces = describe(env, masked=self.find_mask is not None)
         self.trainer = Trainer(self.plan, self.spaces, on, self.counters)
         self.algorithm, self.layout, self.supply = self.trainer.algorithm, self.trainer.layout, self.trainer.supply
-        self.publisher = Publisher(self.algorithm.policy, "rig", self.plan.run, self.counters, lambda snapshot: None)
+        self.publisher = Publisher(self.algorithm.policy, self.plan.run, self.counters, "rig", 1, lambda snapshot: None)
         self.acting = Snapshot.decode(self.publisher.latest.data).build()
         self.envs = self.plan.algorithm.envs_per_actor
         self.collector = self.actor([make_env() for _ in range(self.envs)])

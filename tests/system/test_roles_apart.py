@@ -6,7 +6,6 @@ import signal
 import zmq
 
 import greenroom
-from greenroom.common.addresses import find_learner
 from greenroom.common.client import Client
 from greenroom.common.protocol import LEASE_SECONDS, assemble
 from greenroom.proto import control_pb2 as control
@@ -85,9 +84,9 @@ def test_the_first_actor_tells_the_learner_that_the_env_cannot_be_built(processe
 def test_readers_who_never_read_hold_nobody_up(processes, tmp_path):
     processes.start("train", "CartPole-v1", "--steps", "1e9", "--run-dir", "run", *flags(hidden=[512, 512], epochs=1))
     wait_for_status(tmp_path / "run", lambda status: status.updates)
-    with Client(find_learner("run")) as stalled, Client(find_learner("run")) as reader:
-        streams = [stalled.run.WatchSnapshots(control.WatchRequest()) for _ in range(64)]
-        snapshots = assemble(reader.run.WatchSnapshots(control.WatchRequest()))
+    with Client.find("run") as stalled, Client.find("run") as reader:
+        streams = [stalled.run.WatchSnapshots(control.WatchRequest(), metadata=reader.metadata) for _ in range(64)]
+        snapshots = assemble(reader.run.WatchSnapshots(control.WatchRequest(), metadata=reader.metadata))
         versions = [next(snapshots).version for _ in range(8)]
         assert versions == sorted(set(versions))
         assert all(stream.is_active() for stream in streams)

@@ -1,0 +1,20 @@
+"""Telling an env that is stuck from an actor that is only waiting."""
+
+
+class Watch:
+    """The acting thread enters it around each call into an env, and another thread looks at it now and then."""
+
+    def __init__(self) -> None:
+        self.timeout_seconds: float | None = None
+        self._crossings = self._seen = 0
+
+    def __enter__(self) -> None:
+        self._crossings += 1
+
+    def __exit__(self, *_: object) -> None:
+        self._crossings += 1
+
+    def is_stuck(self) -> bool:
+        """Whether one call has lasted since the last look."""
+        before, self._seen = self._seen, self._crossings
+        return self._seen == before and self._seen % 2 == 1

@@ -1,0 +1,58 @@
+"""`greenroom actor`: one supervised actor process, for a learner somewhere else."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import closing, suppress
+
+from greenroom.actor.orders import Orders
+from greenroom.common.client import Client, insist
+from greenroom.common.errors import GreenroomError, RunError, UsageError, printable
+from greenroom.common.protocol import MAX_ERROR_LENGTH
+from greenroom.processes import Supervisor
+from greenroom.proto import control_pb2 as control
+
+LOOK_SECONDS = 0.1
+LAST_WORD_SECONDS = 1.0
+
+
+def act(orders: Orders, say: Callable[[str], None]) -> None:
+    """Return when the run has finished. The actor's process may be building an env then, so this one listens too."""
+    ending: Future[control.Status] = Future()
+    threading.Thread(target=_wait_for_end, args=(orders, ending), daemon=True).start()
+
+    def on_death(actor_id: str, error: GreenroomError, final: bool) -> None:
+        bad_input = isinstance(error, UsageError)
+        is_news = final and not (bad_input and (orders.env or orders.env_args))  # its own mistake ends no run
+        leaving = control.LeaveRequest(actor_id=actor_id, error=str(error) if is_news else "", bad_input=bad_input)
+        with suppress(GreenroomError), Client.find(orders.learner, orders.credentials) as client:
+            client.call(client.actors.Leave, leaving, LAST_WORD_SECONDS)
+        if final:
+            raise error
+        say(f"{error}\nStarting it again.")
+
+    with closing(Supervisor()) as supervisor:
+        supervisor.start(1)
+        supervisor.order(orders)
+        while not supervisor.is_idle and not ending.done():
+            supervisor.look(say, on_death)
+            time.sleep(LOOK_SECONDS)
+    with suppress(TimeoutError):
+        if (status := ending.result(LAST_WORD_SECONDS)).status == "failed":
+            kind = UsageError if status.bad_input else RunError
+            raise kind(f"The run has failed. {printable(status.error, MAX_ERROR_LENGTH, lines=True)}")
+
+
+def _wait_for_end(orders: Orders, ending: Future[control.Status]) -> None:
+    def wait(client: Client) -> control.Status:
+        status: control.Status = client.call(client.run.WaitForEnd, control.StatusRequest(), None)
+        return status
+
+    try:
+        client, status = insist(orders.learner, orders.credentials, wait, lambda text: None, None)
+    except UsageError as error:
+        ending.set_exception(error)
+    else:
+        client.close()
+        ending.set_result(status)

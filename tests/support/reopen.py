@@ -1,0 +1,13 @@
+"""Resuming a run folder in this process, to look at what comes back."""
+
+from contextlib import contextmanager
+from pathlib import Path
+
+from greenroom.display import PlainDisplay
+from greenroom.learner.session import open_session
+
+
+@contextmanager
+def reopened(run_dir, **given):
+    with open_session(given, Path(run_dir), True, PlainDisplay()) as session, session.running(0, 1) as learner:
+        yield learner.job
