@@ -79,6 +79,50 @@ def atari() -> str:
     return table(("Agent", "Device", "Frames/s", "Updates", "Replay bytes per step"), lines)
 
 
+FAULT_TRIALS = {
+    "kills": (
+        "Kills and freezes at random moments: {kill learner} and {freeze learner} of the learner, {kill actor} and "
+        "{freeze actor} of actors. {kills in a save} kills came in the middle of a save.",
+        "Of {acknowledged:,} acknowledged steps, {lost} lost and {duplicated} duplicated. Score {score:g} of 20.",
+    ),
+    "links": (
+        "{breaks} links cut, delayed or half-open for up to 12 s, through a proxy",
+        "Of {acknowledged:,}, {lost} lost and {duplicated} duplicated. Score {score:g} of 20. New steps came at most "
+        "{slowest_recovery_seconds:.1f} s after the link's return.",
+    ),
+    "crowd": (
+        "{actors} light actors at once, with {joins:,} joins in all; 30% vanish with their credits",
+        "Every one of {env_steps:,} steps counted. The longest wait between updates was {longest_stall_seconds:.1f} s. "
+        "Actors were at most {most_steps_ahead:,.0f} steps ahead. Memory grew {memory_growth:.1%} in the second half.",
+    ),
+    "soak": (
+        "{minutes} minutes of one-step episodes ({episodes:,}) and {restarts} actor restarts, with replay full",
+        "Peak memory rose {learner_growth:.1%} in the learner and {actor_growth:.1%} in the surviving actor.",
+    ),
+    "resume": (
+        "Resume with {rows:,} rows of 17 floats",
+        "{seconds:.1f} s from the command to its first answer. Peak memory above an empty run's: {memory_ratio:.2f}× "
+        "the replay's {replay_mb:.0f} MB.",
+    ),
+    "fuzz": (
+        "Damaged chunks, spaces, snapshots and journals, with 512 MiB of memory to spare",
+        "{refused:,} refused with a message, {sound:,} still sound, and no crash.",
+    ),
+    "ingest": (
+        "84×84 frames through CURVE and the journal into replay, the learner pinned to one core",
+        "{frames_per_second:,.0f} frames a second.",
+    ),
+}
+
+
+def faults() -> str:
+    latest = {row["trial"]: row for row in Ledger("faults").rows()}
+    lines = [
+        [text.format_map(latest[name]) for text in texts] for name, texts in FAULT_TRIALS.items() if name in latest
+    ]
+    return table(("Trial", "Result"), lines)
+
+
 def draw_curves() -> None:
     names = list(dict.fromkeys(task.name for task in TASKS))
     colours = {agent: f"C{index}" for index, agent in enumerate(dict.fromkeys(task.agent for task in TASKS))}
@@ -95,6 +139,6 @@ def draw_curves() -> None:
 
 
 if __name__ == "__main__":
-    tables = {part.__name__: part() for part in (scores, updates, actors, memory, atari)}
+    tables = {part.__name__: part() for part in (scores, updates, actors, memory, atari, faults)}
     (DOCS / "benchmarks.md").write_text(filled("benchmarks.md", tables), encoding="utf-8")
     draw_curves()

@@ -14,7 +14,7 @@ RUN pip install -q -c /src/constraints.txt ${TORCH_INDEX:+--extra-index-url $TOR
 COPY . /src
 RUN pip install -q -c /src/constraints.txt "/src${EXTRAS:+[$EXTRAS]}" \
     && useradd --create-home --uid 1000 greenroom \
-    && install -d -o greenroom /home/greenroom/runs
+    && install -d -o greenroom /home/greenroom/runs /home/greenroom/keys /home/greenroom/actor-keys
 
 USER 1000
 WORKDIR /home/greenroom

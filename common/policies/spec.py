@@ -8,6 +8,7 @@ from greenroom.common.record import Record
 from greenroom.common.spaces import Spaces
 
 Width = Annotated[int, Field(ge=1, le=16_384)]
+Scale = Annotated[float, Field(ge=0, le=1000)]
 Activation = Literal["relu", "tanh", "elu", "silu"]
 Init = Literal["fan_in", "orthogonal", "xavier", "normalized_rows"]
 
@@ -32,13 +33,13 @@ class QValuesSpec(Record):
     atoms: Width = 1
     """Outputs per action."""
     dueling: bool = True
-    noise_scale: float = 0.0
+    noise_scale: Scale = 0.0
     """The initial scale of noisy layers; 0 is plain layers."""
 
 
 class DeterministicSpec(Record):
     family: Literal["deterministic"] = "deterministic"
-    noise: float
+    noise: Scale
     """The standard deviation of exploration noise, in the unit range."""
 
 

@@ -5,14 +5,13 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from greenroom.common.policies.spec import QValuesSpec
+from greenroom.common.policies.spec import QValuesSpec, Scale
 from greenroom.common.spaces import Array
 from greenroom.learner.algorithms.settings import (
     Count,
     Epsilon,
     Fraction,
     Hidden,
-    NonNegative,
     Positive,
     Rate,
     ReplaySettings,
@@ -59,7 +58,7 @@ class QSettings(ReplaySettings):
 
 
 class DqnSettings(QSettings):
-    noisy_scale: NonNegative = 0.0
+    noisy_scale: Scale = 0.0
     """The initial scale of noisy layers in the head (Fortunato et al., 2018). 0 is plain layers."""
 
     def output(self) -> QValuesSpec:
@@ -85,7 +84,7 @@ class C51Settings(DqnSettings):
 class RainbowSettings(C51Settings):
     """Hessel et al. (2018): noisy layers do the exploring."""
 
-    noisy_scale: NonNegative = 0.5
+    noisy_scale: Scale = 0.5
     initial_epsilon: Fraction = 0.0
     final_epsilon: Fraction = 0.0
     epsilon_ladder: bool = False

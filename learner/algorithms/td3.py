@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 
 from greenroom.common.policies.deterministic import DeterministicPolicy
-from greenroom.common.policies.spec import DeterministicSpec, PolicySpec
+from greenroom.common.policies.spec import DeterministicSpec, PolicySpec, Scale
 from greenroom.common.preprocessing import Tensors
 from greenroom.common.spaces import Arrays, Spaces
 from greenroom.learner.algorithms.base import Algorithm, Moment, Update
@@ -17,7 +17,7 @@ from greenroom.learner.windows import Windows
 
 
 class Td3Settings(ContinuousSettings):
-    exploration_noise: NonNegative = 0.1
+    exploration_noise: Scale = 0.1
     """The deviation of the Gaussian noise that actors add, where an action's range is [-1, 1]."""
     twin_critics: bool = True
     """Bootstrap from the smaller of two critics."""

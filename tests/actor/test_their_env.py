@@ -7,7 +7,8 @@ from gymnasium import spaces
 
 import greenroom
 from greenroom import RunError, UsageError
-from support.envs import Masked, Numbered, Sampled
+from support.envs import Masked, Numbered, Sampled, Troubled
+from support.reopen import reopened
 from support.rig import CONTINUOUS, DISCRETE, FRESH, Rig, small, train_briefly
 
 OBSERVATIONS = {
@@ -18,6 +19,7 @@ OBSERVATIONS = {
     "matrix": spaces.Box(-1, 1, (2, 3)),
     "float64": spaces.Box(-1, 1, (3,), np.float64),
     "integers": spaces.Box(-5, 500, (3,), np.int32),
+    "truth values": spaces.Box(0, 1, (3,), bool),
     "unbounded": spaces.Box(-np.inf, np.inf, (3,)),
     "nested": spaces.Dict(
         arm=spaces.Tuple([spaces.Box(-1, 1, (2,)), spaces.Discrete(3)]),
@@ -68,6 +70,7 @@ def test_every_kind_of_observation_trains(kind, algo):
         *((algo, spaces.Box(0.1, 0.7, (2, 2), np.float64)) for algo in ("sac", "ppo")),
         *((algo, spaces.Box(-3, 9, (2,), np.int32)) for algo in ("td3", "ppo")),
         ("sac", spaces.Box(-1, 1, ())),
+        ("ppo", spaces.Box(10, np.inf, (1,))),
         ("ppo", spaces.Box(-np.inf, np.inf, (2,))),
     ],
     ids=str,
@@ -167,6 +170,8 @@ def test_dict_keys_are_looked_up_by_name():
         (spaces.Box(0, 255, (40, 40), np.uint8), "image 40×40 uint8, one channel", (1, 40, 40)),
         (spaces.Box(0, 255, (7, 7, 3), np.uint8), "image 7×7×3 uint8, channels last", (3, 7, 7)),
         (spaces.Box(0, 255, (3, 20, 14), np.uint8), "image 3×20×14 uint8, channels first", (3, 20, 14)),
+        (spaces.Box(0, 1, (8, 8, 12), np.uint8), "image 8×8×12 uint8, channels last", (12, 8, 8)),
+        (spaces.Box(0, 255, (4, 9, 8, 3), np.uint8), "image 4×9×8×3 uint8, channels stacked", (12, 9, 8)),
         (spaces.Box(0, 1, (9, 8, 1)), "image 9×8×1 float32, channels last, 0 to 1", (1, 9, 8)),
     ],
 )
@@ -182,7 +187,15 @@ def test_an_images_layout_is_inferred_and_it_is_scaled_exactly_once(space, print
 
 
 def test_info_never_stops_a_run_and_its_numbers_become_metrics():
-    info = {"ragged": [[1], [2, 3]], "none": None, "thing": object(), 7: 1, "nan": np.nan, "is_success": np.True_}
+    info = {
+        "ragged": [[1], [2, 3]],
+        "none": None,
+        "thing": object(),
+        7: 1,
+        "nan": np.nan,
+        "huge": 10**999,
+        "is_success": np.True_,
+    }
     run = train_briefly(Odd(step=lambda n, result: (*result[:4], info if n % 2 else None)), "ppo")
     keys = {key: value for line in run.metrics for key, value in line.items() if "info/" in key}
     assert keys == {"train_info/is_success": 1, "eval_info/is_success": 1}
@@ -240,13 +253,13 @@ def test_a_break_for_nan_is_not_recorded_as_terminal():
 
 
 def test_nan_that_persists_fails_the_run():
-    with pytest.raises(RunError, match="in a row the env gave NaN or infinity in the reward"):
+    with pytest.raises(RunError, match=r"in a row have broken\. The env gave NaN or infinity in the reward"):
         train_briefly(Odd(step=lambda n, result: (result[0], np.nan, *result[2:])), "dqn")
 
 
 def test_an_env_that_never_ends_trains_and_its_evaluation_is_capped(capsys):
     run = greenroom.train(lambda: Sampled(length=np.inf), "ppo", **small("ppo", eval_max_steps=30))
-    assert run.metrics[-2]["eval_length"] == 30
+    assert {line["eval_length"] for line in run.metrics if "eval_length" in line} == {30}
     assert "2 evaluation episodes were cut off" in capsys.readouterr().out
 
 
@@ -283,3 +296,37 @@ def test_atari_ids_get_the_standard_preprocessing_and_raw_scores(algo):
     assert policy.network.frame_stack == 4
     scores = greenroom.evaluate(run.dir, episodes=1, max_steps=300)
     assert scores.mean_return % 5 == 0  # each invader is worth a multiple of five
+
+
+def test_a_mask_that_reset_does_not_give_is_refused_and_not_ignored():
+    with pytest.raises(UsageError, match="had none at the first reset"):
+        train_briefly(Odd(step=lambda n, result: (*result[:4], {"action_mask": [1, 0, 1]})), "dqn")
+
+
+def test_an_evaluation_plays_a_broken_episode_anew_and_does_not_score_it():
+    def make_env():
+        return Odd(step=lambda n, result: (result[0], np.nan if n % 11 == 0 else -1, *result[2:]))
+
+    scores = greenroom.evaluate(train_briefly(Sampled, "dqn").dir, make_env, episodes=40)
+    assert (scores.returns, scores.faults > 0) == ([-7] * 40, True)
+
+
+def test_an_env_that_raises_now_and_then_is_rebuilt_and_the_break_is_not_terminal(capsys):
+    run = greenroom.train(lambda: Troubled(after=30), "dqn", run_dir="run", **small("dqn", eval_every_steps=0))
+    assert (run.summary["status"], run.summary["env_faults"] >= 4) == ("finished", True)
+    assert "ZeroDivisionError: the simulator fell over" in capsys.readouterr().out
+    with reopened("run", steps=999) as job:
+        rows = job.trainer.supply.replay._rings
+    first, last, terminal = (rows[name][:20] for name in ("first", "last", "terminal"))
+    broken = first[:, :-1] & last[:, 1:] & ~last[:, :-1]  # the 30th step is the second of the fifth episode
+    assert broken.any()
+    assert not terminal[:, 1:][broken].any()
+
+
+@pytest.mark.parametrize("error", [ZeroDivisionError("fell over"), SystemExit(0)], ids=["raises", "exits"])
+def test_an_env_that_always_raises_ends_the_run_with_its_own_traceback(error):
+    def fall(n, result):
+        raise error
+
+    with pytest.raises(RunError, match=r"(?s)in a row have broken.*in fall\n"):
+        train_briefly(lambda: Odd(step=fall), "dqn", envs_per_actor=1)

@@ -33,9 +33,9 @@ def test_large_snapshots_travel_in_parts_under_a_checksum():
     [
         (b"", "cut short"),
         (b"\x80\x04 a pickle", "no safetensors file"),
-        (safetensors.numpy.save({}), "greenroom did not write"),
+        (safetensors.numpy.save({}), "not a greenroom policy"),
         (safetensors.numpy.save({"x": np.zeros(1)}, {"greenroom_policy": "2"}), "format 2, and this greenroom reads 1"),
-        (safetensors.numpy.save({"x": np.zeros(1)}, {"greenroom_policy": "1", "info": "{}"}), "SnapshotInfo"),
+        (safetensors.numpy.save({"x": np.zeros(1)}, {"greenroom_policy": "1", "info": "{}"}), "checksum"),
     ],
 )
 def test_bytes_that_are_no_snapshot_are_refused(data, message):

@@ -32,7 +32,11 @@ def same_weights(one, other):
 
 def test_the_run_folder_holds_the_config_metrics_summary_and_both_policies(run):
     names = {path.name for path in run.dir.iterdir() if not path.name.startswith(".")}
-    assert names == {"config.toml", "metrics.jsonl", "summary.json", "best.safetensors", "last.safetensors"}
+    assert names == {"config.toml", "metrics.jsonl", "summary.json", "best.safetensors", "last.safetensors"} | {
+        "checkpoints",
+        "journal",
+        "reserved.json",
+    }
     assert all({"env_steps", "updates", "seconds"} <= line.keys() for line in run.metrics)
     assert any("train_return" in line for line in run.metrics)
     scores, summary = [line["eval_return"] for line in run.metrics if "eval_return" in line], run.summary
@@ -82,10 +86,10 @@ def test_an_absurd_learning_rate_stops_the_run_and_no_bad_weights_are_saved(algo
 
 
 def test_a_used_run_folder_is_refused_and_left_as_it_was(run):
-    before = {path: path.read_bytes() for path in run.dir.iterdir()}
+    before = {path: path.read_bytes() for path in run.dir.rglob("*.*")}
     with pytest.raises(UsageError, match="already holds a run"):
         train_briefly("CartPole-v1", "dqn", run_dir=run.dir)
-    assert {path: path.read_bytes() for path in run.dir.iterdir()} == before
+    assert {path: path.read_bytes() for path in run.dir.rglob("*.*")} == before
 
 
 def test_bad_input_leaves_no_folder_behind(tmp_path):
@@ -170,3 +174,22 @@ def test_an_env_that_others_can_import_is_named_for_them(tmp_path, monkeypatch):
     assert name_env(Sampled) == ("support.envs:Sampled", None, False)
     assert name_env(sys.modules["plain_module"].make) == (f"{tmp_path}/plain_module.py:make", None, False)
     assert name_env("Plain-v0") == ("plain_module:Plain-v0", None, False)
+
+
+def test_an_instance_stays_open_and_is_not_mistaken_for_its_registered_id(monkeypatch):
+    env = gym.make("CartPole-v1", max_episode_steps=3)
+    env.close = pytest.fail
+    run = train_briefly(env, "dqn")
+    assert greenroom.evaluate(run.dir).mean_return == 3
+    assert name_env(gym.make("CartPole-v1")).name == "CartPole-v1"
+    monkeypatch.setattr("greenroom.scoring.TRAINED_HERE", {})  # as in another process
+    with pytest.raises(UsageError, match="came from a script"):
+        greenroom.evaluate(run.dir)
+
+
+def test_a_deterministic_run_repeats_with_an_env_that_draws_from_global_generators():
+    class Careless(Sampled):
+        def observe(self):
+            return np.random.rand(5) * torch.rand(1).item()
+
+    assert same_weights(*(train_briefly(Careless, "ppo", deterministic=True) for _ in range(2)))

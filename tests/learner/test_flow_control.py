@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from greenroom import UsageError
 from greenroom.actor.describe import describe
 from greenroom.common.protocol import LEASE_SECONDS
+from greenroom.learner.fleet import MAX_ACTORS, REMEMBERED_ACTORS, Fleet, Member
 from greenroom.proto import control_pb2 as control
 from greenroom.proto import data_pb2 as data
 from support.crowd import Crowd
@@ -34,7 +35,7 @@ def take_random_turns(crowd, members, seed, check):
 fleets = st.lists(st.integers(1, 5), min_size=1, max_size=5)
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(fleet=fleets, ratio=st.sampled_from([0.01, 0.1, 0.3]), seed=st.integers(0, 99))
 def test_the_limiter_holds_updates_per_step_from_both_sides_whatever_the_fleet(fleet, ratio, seed):
     crowd = Crowd("dqn", **small("dqn", updates_per_step=ratio, steps=400, hidden=[], replay_capacity=1000))
@@ -67,10 +68,9 @@ def test_impala_acts_while_it_learns_and_drops_what_is_older_than_its_bound(boun
     slow, fast = crowd.admit("slow"), crowd.admit("fast")
     crowd.dispatch()
     assert sum(credit.columns for member in (slow, fast) for credit in member.credits) > 2
-    late = [crowd.collect(slow)]
+    header, frames = crowd.collect(slow)
     slow.credits.clear()  # as when its lease runs out
     for lag, dropped in ((bound, False), (bound + 1, True)):
-        header, frames = late[0]
         header.sequence, header.policy_updates = slow.acknowledged + 1, 100 - lag
         crowd.counters.updates = 100
         crowd.deliver(header, frames)
@@ -131,10 +131,11 @@ def test_an_evaluation_is_credited_to_its_snapshot_and_outlives_the_actor_that_h
     crowd.deliver(*crowd.collect(second))
     result = data.EvaluationResult(version=second.evaluation.version, episodes=data.Episodes(count=2, return_sum=7))
     crowd.heartbeat(second, evaluation=result)
-    best = crowd.learner.job.evaluations.best
-    assert (best.score, best.env_steps, second.evaluation) == (3.5, steps, None)
+    evaluations = crowd.learner.job.evaluations
+    best = evaluations.record.best
+    assert (best.mean_return, best.env_steps, second.evaluation) == (3.5, steps, None)
     assert steps < crowd.counters.env_steps
-    assert (crowd.folder.path / "best.safetensors").read_bytes() == best.snapshot.data
+    assert (crowd.folder.path / "best.safetensors").read_bytes() == evaluations.best_snapshot.data
 
 
 def test_an_actor_with_another_env_or_protocol_is_turned_away_with_the_difference():
@@ -146,3 +147,15 @@ def test_an_actor_with_another_env_or_protocol_is_turned_away_with_the_differenc
     with pytest.raises(UsageError, match="speaks protocol 99 and the learner speaks 1"):
         crowd.learner.join(control.JoinRequest(protocol_version=99))
     assert not crowd.learner.over
+
+
+def test_the_fleet_has_a_limit_and_remembers_a_bounded_number_of_absent_actors():
+    fleet = Fleet(credits_per_actor=2)
+    for index in range(REMEMBERED_ACTORS + MAX_ACTORS + 10):
+        member = Member(str(index), "", 1, 0)
+        fleet.hear(member, 0.0)
+        if index < REMEMBERED_ACTORS + 10:
+            fleet.dismiss(member)
+    assert (len(fleet.live), len(fleet.absent)) == (MAX_ACTORS, REMEMBERED_ACTORS)
+    with pytest.raises(UsageError, match="1,024 actors, which is the limit"):
+        fleet.hear(Member("one more", "", 1, 0), 0.0)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from greenroom import UsageError
-from greenroom.common.values import config_text, read_config
+from greenroom.common.values import config_text, parse_assignments, read_config
 from greenroom.given import gather
 from greenroom.learner.algorithms.registry import ALGORITHMS
 from greenroom.learner.resolve import _presets, provisional, resolve
@@ -90,4 +90,23 @@ def test_a_warm_up_above_the_capacity_is_refused_with_a_value_that_fits():
 
 def test_a_replay_larger_than_memory_is_refused_with_a_value_that_fits():
     with pytest.raises(UsageError, match=r"needs .* GB, and there is .* GB of memory. replay_capacity=\d+ would fit"):
-        Rig(Sampled, "dqn", steps=10**12, replay_capacity=10**12)
+        Rig(Sampled, "dqn", replay_capacity=10**12)
+
+
+def test_advice_without_an_algorithm_is_for_the_default_that_the_key_resembles():
+    with pytest.raises(UsageError, match=r"for sac\. Did you mean warmup_steps"):
+        provisional({"env": "x", "seed": 1, "warmup_step": 5})
+
+
+def test_every_env_of_an_on_policy_actor_is_used():
+    assert plan("ppo", envs_per_actor=16).config["rollout_envs"] == 16
+    assert plan("ppo", rollout_envs=2).config["envs_per_actor"] == 2
+    with pytest.raises(UsageError, match="never step"):
+        plan("ppo", envs_per_actor=16, rollout_envs=2)
+
+
+def test_nested_and_infinite_env_arguments_are_the_same_in_a_file_and_in_flags(tmp_path):
+    (tmp_path / "c.toml").write_text("env_args.map.size = 3\nenv_args.map.fuel = inf")
+    flags = parse_assignments(["env_args.map.size=3", "env_args.map.fuel=inf"])
+    for given in (gather(tmp_path / "c.toml"), gather(None, flags)):
+        assert plan(**given).config["env_args"] == {"map": {"size": 3, "fuel": np.inf}}

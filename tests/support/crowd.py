@@ -4,6 +4,7 @@ import torch
 
 from greenroom.common.protocol import PROTOCOL_VERSION
 from greenroom.display import Display
+from greenroom.learner.checkpoints import load_checkpoint
 from greenroom.learner.core import Learner
 from greenroom.learner.job import Premises
 from greenroom.learner.notices import Notices
@@ -18,10 +19,18 @@ from support.rig import Rig
 class Crowd:
     def __init__(self, algo, **settings):
         self.rig, self.now, self.collectors = Rig(Numbered, algo, **settings), 0.0, {}
-        given = {"env": "numbered", "algo": algo, "seed": 1, "eval_every_steps": 0} | settings
+        self.given = {"env": "numbered", "algo": algo, "seed": 1, "eval_every_steps": 0} | settings
         self.folder = RunFolder(None, "crowd")
-        premises = Premises(self.folder, torch.device("cpu"), Reservations(self.folder, None), Notices(Display()))
-        self.learner = Learner(given, premises, credits_per_actor=2)
+        self.restart()
+
+    def restart(self):
+        """Drop the learner, as a kill would, and start another in its folder."""
+        checkpoint = load_checkpoint(self.folder, print)
+        reservations = Reservations(self.folder, checkpoint and checkpoint.info)
+        premises = Premises(self.folder, torch.device("cpu"), reservations, Notices(Display()))
+        self.learner = Learner(self.given, premises, credits_per_actor=2)
+        if checkpoint:
+            self.learner.resume(checkpoint)
 
     @property
     def counters(self):

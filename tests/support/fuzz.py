@@ -1,4 +1,4 @@
-"""Feeds damaged input to the project's own parsers. Run this file with a number of rounds, to do so under a memory cap."""
+"""Feeds damaged input to the project's own parsers. Run it with a number of rounds to do so under a memory cap."""
 
 import json
 import random
@@ -116,11 +116,7 @@ class Parsers:
         assert all(entry == (2, b"".join(self.frames)) for entry in entries)
         if said:
             raise MalformedError(said[0])
-        assert (
-            len(entries) == 3
-            or self.journal_bytes.startswith(self.segment.read_bytes())
-            or self.segment.stat().st_size < len(self.journal_bytes)
-        )
+        assert len(entries) == 3 or self.segment.stat().st_size < len(self.journal_bytes)  # cut between two records
 
     def outcome(self, name, rng):
         try:

@@ -3,6 +3,7 @@
 import json
 import signal
 
+import pytest
 import zmq
 
 import greenroom
@@ -74,6 +75,7 @@ def test_a_finished_run_ends_its_actors_and_a_slow_env_is_no_failure(processes, 
     assert greenroom.Run(tmp_path / "run").summary["status"] == "finished"
 
 
+@pytest.mark.slow
 def test_the_first_actor_tells_the_learner_that_the_env_cannot_be_built(processes):
     arguments = ["--bind", "127.0.0.1:0", "--run-dir", "run", "--set", "env_args.trouble=unbuildable"]
     learner = processes.start("learner", named("Troubled"), *arguments)

@@ -1,0 +1,294 @@
+"""Checkpoints, the journal and `--resume`, in one process."""
+
+import json
+import resource
+import shutil
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import greenroom
+from greenroom import RunError, UsageError
+from greenroom.learner.algorithms.registry import ALGORITHMS
+from greenroom.learner.checkpoints import FORMAT
+from greenroom.learner.journal import Journal
+from greenroom.learner.recovery import trainer_state
+from greenroom.proto.data_pb2 import Header
+from support import witness
+from support.crowd import Crowd
+from support.processes import ROOT
+from support.reopen import reopened
+from support.rig import DISCRETE, small, train_briefly
+
+RUN = Path("run")
+
+
+def checkpoints():
+    return sorted((RUN / "checkpoints").iterdir())
+
+
+def files():
+    return {path: path.read_bytes() for path in RUN.rglob("*") if path.is_file()}
+
+
+def resume(env="CartPole-v1", **settings):
+    return greenroom.train(env, actors=0, run_dir=RUN, resume=True, **settings)
+
+
+def crash_after_an_earlier_checkpoint(env, algo="dqn", **settings):
+    """A run whose journal and metrics reach 800 steps, and whose only checkpoint is from 400."""
+    train_briefly(env, algo, run_dir=RUN, **settings | {"steps": 400})
+    shutil.copy(checkpoints()[-1], "earlier")
+    resume(env, steps=800, quiet=True)
+    for path in [*checkpoints(), RUN / "summary.json"]:
+        path.unlink()
+    shutil.copy("earlier", RUN / "checkpoints/0000000001.safetensors")
+    return FORMAT.unpack(Path("earlier").read_bytes())
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_five_resumes_in_a_row_change_nothing_and_the_run_can_go_on(algo):
+    env = "CartPole-v1" if algo in DISCRETE else "Pendulum-v1"
+    before = train_briefly(env, algo, run_dir=RUN).summary
+    (RUN / "summary.json").unlink()
+    info, saved = FORMAT.unpack(checkpoints()[-1].read_bytes())
+    versions = [info.policy_version]
+    for _ in range(5):
+        with reopened(RUN) as job:
+            np.testing.assert_equal(trainer_state(job.trainer) | {"policies/best": saved["policies/best"]}, saved)
+            assert json.dumps(job.trainer.rng.bit_generator.state) == info.generator
+            assert (job.counters, job.evaluations.record) == (info.counters, info.evaluations)
+            versions.append(job.publisher.latest.version)
+    after = resume(env, steps=320, quiet=True).summary
+    assert versions == sorted(set(versions))
+    assert after["updates"] > before["updates"]
+    assert after["seconds"] > before["seconds"]
+    assert (after["status"], after["env_steps"] >= 320) == ("finished", True)
+
+
+@pytest.mark.parametrize("capacity", [96, 10_000])
+def test_after_a_crash_steps_survive_with_the_checkpoints_priorities_and_updates_are_redone(capacity):
+    info, saved = crash_after_an_earlier_checkpoint(witness.ENV, replay_capacity=capacity)
+    with reopened(RUN, steps=800) as job:
+        stored, priorities = witness.in_replay(job), job.trainer.supply.state()["priorities"]
+        assert job.counters.env_steps >= 800
+        assert (job.counters.updates, job.catch_up_updates) == (45, 50)
+        assert set(stored.values()) == {1}
+        assert len(stored) == (job.counters.env_steps if capacity > 800 else job.trainer.supply.size)
+        assert (RUN / "metrics.jsonl").stat().st_size == info.metrics_bytes
+    known = len(saved["supply/priorities"]) if capacity > 800 else 0
+    assert priorities[:known].tolist() == saved["supply/priorities"][:known].tolist()
+    assert set(priorities[known:]) == {np.float32(1e-6), np.float32(saved["supply/recent_priority"])}
+    run = resume(witness.ENV, steps=800)
+    assert run.summary["updates"] == 95
+    assert [line["updates"] for line in run.metrics] == sorted(line["updates"] for line in run.metrics)
+
+
+def test_restored_priorities_decide_the_draws_after_the_ring_has_wrapped():
+    crowd = Crowd("dqn", **small("dqn", replay_capacity=64, steps=1000, priority_alpha=1.0, envs_per_actor=1))
+    member = crowd.admit("a")
+
+    def add_columns(count):
+        for _ in range(count):
+            crowd.dispatch()
+            crowd.deliver(*crowd.collect(member))
+            crowd.counters.updates = 1000
+
+    def favourite(replay):
+        windows, _ = replay.sample(1, 100, 1.0)
+        seen, counts = np.unique(windows.take("obs0", windows.starts[0]), axis=0, return_counts=True)
+        return seen[counts.argmax()].tolist(), counts.max() > 90
+
+    add_columns(11)
+    replay = crowd.learner.job.trainer.supply.replay
+    windows, keys = replay.sample(1, 100, 1.0)
+    key = keys[windows.weight > 0].max()
+    replay.feedback(np.array([key]), np.array([1e5]))
+    replay._recent_priority = 1.0
+    crowd.learner.job.checkpoint()
+    add_columns(2)
+    crowd.folder.close()
+    with reopened(crowd.folder.path) as job:
+        assert favourite(job.trainer.supply.replay) == (favourite(replay)[0], True)
+
+
+@pytest.mark.parametrize("algo", ["dqn", "ppo"])
+def test_a_chunk_resent_to_a_restarted_learner_counts_once_or_is_dropped_as_stale(algo):
+    crowd = Crowd(algo, **small(algo))
+    member = crowd.admit("a")
+    crowd.dispatch()
+    message = crowd.collect(member)
+    crowd.deliver(*message)
+    steps = crowd.counters.env_steps
+    crowd.restart()
+    member = crowd.admit("a", acknowledged=0)
+    crowd.deliver(*message)
+    assert (crowd.counters.env_steps, member.acknowledged) == (steps, 1)
+    assert (crowd.learner.status().replay_size, crowd.counters.dropped_steps) == (
+        (steps, 0) if algo == "dqn" else (0, steps)
+    )
+
+
+def test_a_finished_run_is_left_alone_and_a_missing_one_is_started(capsys):
+    assert resume(**small("dqn"), algo="dqn").summary["status"] == "finished"
+    before = files()
+    resume()
+    assert "has finished" in capsys.readouterr().out
+    assert files() == before
+
+
+def test_a_resume_shows_settings_that_differ_and_refuses_those_that_cannot(capsys):
+    train_briefly("CartPole-v1", "dqn", run_dir=RUN)
+    before = files()
+    for settings, message in [
+        ({"hidden": [8]}, r"hidden was \[16, 12\], now \[8\]"),
+        ({"algo": "ppo"}, "algo was dqn, now ppo"),
+        ({"env": "Acrobot-v1"}, 'env was "CartPole-v1", now "Acrobot-v1"'),
+    ]:
+        with pytest.raises(UsageError, match=message):
+            resume(steps=300, **settings)
+    assert files() == before
+    resume(steps=300, learning_rate=0.005)
+    assert "learning_rate was 0.001, now 0.005" in capsys.readouterr().out
+
+
+def test_a_run_and_its_env_can_move_and_a_changed_env_file_gets_a_warning(capsys):
+    for folder, more in (("old", ""), ("new", "\r\n"), ("newer", "# changed")):
+        Path(folder).mkdir()
+        Path(folder, "moving.py").write_bytes(f"from support.envs import Sampled{more or chr(10)}".encode())
+    train_briefly("old/moving.py:Sampled", "dqn", run_dir="elsewhere")
+    shutil.move("elsewhere", RUN)
+    resume("new/moving.py:Sampled", steps=200)
+    assert "has changed" not in capsys.readouterr().out
+    resume("newer/moving.py:Sampled", steps=240)
+    assert "the env's file has changed" in capsys.readouterr().out
+
+
+def test_without_the_journal_replay_is_filled_again_before_training_goes_on():
+    crash_after_an_earlier_checkpoint("CartPole-v1", journal=False)
+    assert not (RUN / "journal").exists()
+    with reopened(RUN, steps=800) as job:
+        assert (job.trainer.supply.size, job.counters.env_steps // 100) == (0, 4)
+        assert not job.trainer.train()
+    assert resume(steps=800).summary["updates"] == 95
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[:-9], lambda data: data[:-9] + bytes(9), lambda data: b""])
+def test_a_damaged_checkpoint_is_named_and_passed_over(damage, capsys):
+    steps = train_briefly("CartPole-v1", "dqn", run_dir=RUN).summary["env_steps"]
+    newest = checkpoints()[-1]
+    newest.write_bytes(damage(newest.read_bytes()))
+    with reopened(RUN, steps=300) as job:
+        assert job.trainer.supply.size == steps
+    assert f"{newest} is damaged" in capsys.readouterr().out
+
+
+def test_a_run_with_no_whole_checkpoint_is_refused_and_left_as_it_was():
+    train_briefly("CartPole-v1", "dqn", run_dir=RUN)
+    for path in checkpoints():
+        path.write_bytes(b"junk")
+    before = files()
+    with pytest.raises(UsageError, match="no whole checkpoint"):
+        resume(steps=300)
+    assert files() == before
+
+
+@pytest.mark.parametrize(
+    ("pattern", "old", "new", "kind"),
+    [
+        ("checkpoints/*", b'"greenroom_checkpoint":"1"', b'"greenroom_checkpoint":"2"', "checkpoint"),
+        ("journal/*", b"greenroom journal 1", b"greenroom journal 2", "journal"),
+    ],
+)
+def test_a_newer_format_is_refused_by_name(pattern, old, new, kind):
+    train_briefly("CartPole-v1", "dqn", run_dir=RUN)
+    path = max(RUN.glob(pattern))
+    path.write_bytes(path.read_bytes().replace(old, new))
+    with pytest.raises(UsageError, match=f"{kind} format 2, and this greenroom reads 1"):
+        resume(steps=300)
+
+
+def write_journal(folder, chunks, keep_columns=1000, size=100):
+    journal = Journal(folder, keep_columns, size)
+    assert not list(journal.read(print))
+    for sequence in range(1, chunks + 1):
+        journal.append(
+            Header(actor_id=f"actor {sequence}", sequence=sequence, columns=1), [bytes([sequence % 256]) * size], 8
+        )
+    journal.close()
+    return journal
+
+
+def test_a_tail_torn_at_any_byte_costs_only_its_last_record_and_is_mended(tmp_path):
+    write_journal(tmp_path / "j", 3)
+    (path,) = (tmp_path / "j").iterdir()
+    whole = path.read_bytes()
+    for missing in range(1, 125):
+        path.write_bytes(whole[:-missing])
+        said = []
+        for _ in range(2):
+            assert [entry.body[0] for entry in Journal(tmp_path / "j", 1000, 100).read(said.append)] == [1, 2]
+        assert len(said) == 1
+        assert "torn" in said[0]
+
+
+def test_a_damaged_record_costs_only_itself(tmp_path):
+    write_journal(tmp_path / "j", 3)
+    (path,) = (tmp_path / "j").iterdir()
+    path.write_bytes(path.read_bytes().replace(b"\2" * 100, b"\7" * 100))
+    said = []
+    assert [entry.body[0] for entry in Journal(tmp_path / "j", 1000, 100).read(said.append)] == [1, 3]
+    assert "damaged" in said[0]
+
+
+def test_old_segments_are_deleted_and_their_actors_and_steps_are_remembered(tmp_path):
+    most_bytes = write_journal(tmp_path / "j", 600, keep_columns=100, size=10_000).most_bytes
+    journal = Journal(tmp_path / "j", 100, 10_000)
+    assert 100 <= len(list(journal.read(print))) < 160
+    assert sum(path.stat().st_size for path in (tmp_path / "j").iterdir()) < 1.05 * most_bytes
+    assert (journal.tally.env_steps, journal.tally.acknowledged["actor 1"]) == (4800, 1)
+
+
+@contextmanager
+def files_limited_to(size):
+    """A write past the limit fails as on a full disk: part of it lands, then it raises."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+@pytest.mark.parametrize(("limit", "failing"), [(3_000, "checkpoints"), (60_000, "journal")])
+def test_a_full_disk_stops_the_run_clearly_and_costs_no_earlier_data(limit, failing, capsys):
+    steps = train_briefly(witness.ENV, "dqn", run_dir=RUN, eval_every_steps=0, prioritized=False).summary["env_steps"]
+    with files_limited_to(limit), pytest.raises(RunError, match=f"Cannot write run/{failing}.*--resume"):
+        resume(witness.ENV, steps=50_000, quiet=True)
+    with reopened(RUN, steps=50_000) as job:
+        assert len(witness.in_replay(job)) == job.counters.env_steps >= steps
+    assert not any(word in capsys.readouterr().out for word in ("torn", "damaged"))
+
+
+def test_a_config_of_the_users_own_is_not_overwritten():
+    RUN.mkdir()
+    (RUN / "config.toml").write_text("mine = true")
+    with pytest.raises(UsageError, match="--run-dir"):
+        train_briefly("CartPole-v1", "dqn", run_dir=RUN)
+    assert files() == {RUN / "config.toml": b"mine = true", RUN / ".lock": b""}
+
+
+@pytest.mark.parametrize("fixture", sorted((ROOT / "tests/fixtures").iterdir()), ids=lambda path: path.name)
+def test_a_run_folder_from_an_earlier_release_loads_and_resumes(fixture):
+    """These folders are never made again: they are what users have stored."""
+    shutil.copytree(fixture, RUN)
+    expected, before = json.loads((RUN / "expected.json").read_text()), greenroom.Run(RUN).summary
+    policy = greenroom.load(RUN, "last")
+    np.testing.assert_allclose(
+        [policy(observation) for observation in expected["observations"]], expected["actions"], atol=1e-4
+    )
+    with reopened(RUN, steps=2 * before["env_steps"]) as job:
+        assert (job.counters.updates, job.trainer.supply.size) == (before["updates"], expected["replay_size"])
+    assert resume(before["env"]).summary["updates"] > before["updates"]
