@@ -1,7 +1,6 @@
-"""An actor process. It gets its orders and reports over its supervisor's socket, and ends when that closes."""
+"""An actor process. It gets its orders and reports over its supervisor's socket."""
 
 import faulthandler
-import os
 import signal
 import socket
 import sys
@@ -12,15 +11,13 @@ from contextlib import suppress
 
 import torch
 
-from greenroom.actor.network_link import NetworkLink
+from greenroom.actor.network_link import NetworkLink, Outdated
 from greenroom.actor.orders import Orders, Report
 from greenroom.actor.watch import Watch
 from greenroom.actor.worker import ActorOptions, work
-from greenroom.common.errors import GreenroomError, printable
+from greenroom.common.errors import GreenroomError, NoLearnerError, RefusedError, printable
 from greenroom.common.protocol import HEARTBEAT_SECONDS, MAX_ERROR_LENGTH
 from greenroom.common.signals import Interrupted, stop_signals
-
-ORPHAN_SECONDS = 3.0
 
 
 class Supervised:
@@ -31,8 +28,7 @@ class Supervised:
     def run(self) -> int:
         """Returns the exit status."""
         orders = self._orders
-        for target in (self._pulse, self._end_with_supervisor):
-            threading.Thread(target=target, daemon=True).start()
+        threading.Thread(target=self._pulse, daemon=True).start()
         try:
             with stop_signals(patient=False):
                 options = ActorOptions(orders.envs, orders.env, orders.env_args)
@@ -40,8 +36,11 @@ class Supervised:
         except Interrupted as interruption:
             return 128 + interruption.number
         except GreenroomError as error:
-            self._report(error=str(error), final=True)
+            self._report(error=str(error), final=True, about_env=not isinstance(error, RefusedError | NoLearnerError))
             return error.exit_status
+        except Outdated:
+            self._report(error="The learner has resumed with other settings for its envs.", about_env=False)
+            return 1
         except (Exception, SystemExit):
             self._report(error=f"The env failed.\n{traceback.format_exc().strip()}")
             return 1
@@ -50,14 +49,13 @@ class Supervised:
         self._report(run_over=True)
         return 0
 
-    def _report(self, say: str = "", error: str = "", final: bool = False, run_over: bool = False) -> None:
+    def _report(self, say: str = "", error: str = "", **flags: bool) -> None:
         report = Report(
             env_timeout_seconds=self._watch.timeout_seconds,
             has_delivered=self._link.acknowledged > 0,
             say=printable(say, 500),
             error=printable(error, MAX_ERROR_LENGTH, lines=True),
-            final=final,
-            run_over=run_over,
+            **flags,
         )
         with suppress(OSError):
             self._supervisor.sendall(f"{report.model_dump_json(exclude_defaults=True)}\n".encode())
@@ -67,13 +65,6 @@ class Supervised:
             if not self._watch.is_stuck():
                 self._report()
             time.sleep(HEARTBEAT_SECONDS / 2)
-
-    def _end_with_supervisor(self) -> None:
-        with suppress(OSError):
-            self._supervisor.recv(1)
-        os.kill(os.getpid(), signal.SIGTERM)
-        time.sleep(ORPHAN_SECONDS)
-        os.killpg(os.getpid(), signal.SIGKILL)  # the supervisor made this process the leader of its own group
 
 
 def main() -> int:

@@ -22,6 +22,10 @@ from greenroom.proto import data_pb2 as data
 FLUSH_SECONDS = 2.0
 
 
+class Outdated(Exception):
+    """The learner has resumed with settings by which this actor's envs would be built differently."""
+
+
 class NetworkLink:
     """The acting thread uses the socket when it has something to send or waits for a job. In between, a second
     thread keeps the lease alive, however slow the env is."""
@@ -38,6 +42,7 @@ class NetworkLink:
         self._closed = threading.Event()
         self._keeper = threading.Thread(target=self._keep_alive, name="heartbeat", daemon=True)
         self._ending: Exception | None = None
+        self._env_settings: int | None = None
 
     @property
     def acknowledged(self) -> int:
@@ -145,6 +150,10 @@ class NetworkLink:
         assert self._client is not None
         self._watcher, self._reply = Watcher(self._client, self._request.run_id), data.Reply()
         self._outbox.connect(self._client.address.host, admission)
+        if self._env_settings not in (None, admission.env_settings):
+            self._outbox.flush(FLUSH_SECONDS)
+            raise Outdated
+        self._env_settings = admission.env_settings
         return admission
 
     def _insist(self, method: str, request: Any) -> Any:

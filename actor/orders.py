@@ -27,5 +27,7 @@ class Report(Record):
     error: str = ""
     final: bool = False
     """Another try would meet the same error."""
+    about_env: bool = True
+    """Otherwise the error is between this actor and its learner, and says nothing about the run."""
     run_over: bool = False
     """It is about to exit with 0 for that reason, and not because an env did."""

@@ -13,7 +13,7 @@ from google.protobuf.message import Message
 from greenroom.common import run_files
 from greenroom.common.addresses import Address, find_learner, is_address
 from greenroom.common.credentials import CERTIFICATE_NAME, VARIABLE, Credentials, read_credentials
-from greenroom.common.errors import GreenroomError, NoLearnerError, RunError, UsageError, printable
+from greenroom.common.errors import GreenroomError, NoLearnerError, RefusedError, RunError, UsageError, printable
 from greenroom.common.protocol import CHANNEL_OPTIONS, Published, assemble
 from greenroom.proto import control_pb2 as control
 from greenroom.proto import control_pb2_grpc as services
@@ -53,7 +53,7 @@ class Client:
         return cls(address, read_credentials(token) if not is_address(learner) and token.exists() else credentials)
 
     def call(self, method: Any, request: Message, seconds: float | None = CALL_SECONDS) -> Any:
-        """A refusal is a `UsageError`, and no answer a `RunError`."""
+        """A refusal is a `RefusedError`, and no answer a `RunError`."""
         try:
             return method(request, timeout=seconds, metadata=self.metadata)
         except grpc.RpcError as error:
@@ -84,11 +84,11 @@ class Client:
 
     def _explain(self, error: grpc.RpcError) -> GreenroomError:
         if error.code() in _REFUSALS:
-            return UsageError(printable(error.details() or "", 2000))
+            return RefusedError(printable(error.details() or "", 2000))
         if error.code() == grpc.StatusCode.UNIMPLEMENTED:
-            return UsageError(f"What answers at {self.address} is not a greenroom learner. Check the port.")
+            return RefusedError(f"What answers at {self.address} is not a greenroom learner. Check the port.")
         if error.code() == grpc.StatusCode.UNAVAILABLE and (mismatch := self._tls_mismatch()):
-            return UsageError(f"The learner at {self.address} {mismatch}")
+            return RefusedError(f"The learner at {self.address} {mismatch}")
         return RunError(f"No learner answers at {self.address}. Check that it is running, and the host and port.")
 
     def _tls_mismatch(self) -> str | None:

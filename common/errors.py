@@ -13,6 +13,10 @@ class UsageError(GreenroomError, ValueError):
     exit_status = 2
 
 
+class RefusedError(UsageError):
+    """A learner has turned the caller away."""
+
+
 class RunError(GreenroomError, RuntimeError):
     """The run could not go on."""
 

@@ -13,12 +13,12 @@ from greenroom.actor.orders import Orders
 from greenroom.common import run_files
 from greenroom.common.addresses import Address
 from greenroom.common.credentials import Credentials, presented
-from greenroom.common.errors import DiskError, GreenroomError, RunError, UsageError
+from greenroom.common.errors import DiskError, RunError, UsageError
 from greenroom.common.machine import usable_cores
 from greenroom.common.signals import Interrupted, StopRequest, stop_signals
 from greenroom.display import Display
 from greenroom.issuing import run_token
-from greenroom.processes import Supervisor
+from greenroom.processes import Death, Supervisor
 
 if TYPE_CHECKING:
     from greenroom.learner.session import Session
@@ -90,7 +90,8 @@ def _serve(
     from greenroom.learner.server import Server
     from greenroom.proto.control_pb2 import LeaveRequest
 
-    def on_death(actor_id: str, error: GreenroomError, final: bool) -> None:
+    def on_death(death: Death) -> None:
+        actor_id, error, _, final = death
         learner.leave(LeaveRequest(actor_id=actor_id))
         if isinstance(error, UsageError) or (actors.is_idle and not learner.fleet.live):
             raise error
@@ -107,6 +108,7 @@ def _serve(
         session.running(count, credits_per_actor=2) as learner,
         closing(Server(learner, bind, request.data_port or 0, credentials)) as server,
     ):
+        session.restore()  # only now, so that a port in use changes nothing
         address, for_actors = str(server.address.reachable()), credentials.for_role("actor") if credentials else None
         if for_actors is not None and for_actors.certificate is None:
             session.folder.write(run_files.TOKEN, for_actors.text(), private=True)
@@ -131,6 +133,7 @@ def _run_here(request: Launch, session: "Session", stop: StopRequest) -> None:
         return stop.number is None
 
     with session.running(0, credits_per_actor=1) as learner:
+        session.restore()
         act_here(learner, request.env, carry_on)
 
 

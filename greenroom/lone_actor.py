@@ -10,7 +10,7 @@ from greenroom.actor.orders import Orders
 from greenroom.common.client import Client, insist
 from greenroom.common.errors import GreenroomError, RunError, UsageError, printable
 from greenroom.common.protocol import MAX_ERROR_LENGTH
-from greenroom.processes import Supervisor
+from greenroom.processes import Death, Supervisor
 from greenroom.proto import control_pb2 as control
 
 LOOK_SECONDS = 0.1
@@ -22,9 +22,10 @@ def act(orders: Orders, say: Callable[[str], None]) -> None:
     ending: Future[control.Status] = Future()
     threading.Thread(target=_wait_for_end, args=(orders, ending), daemon=True).start()
 
-    def on_death(actor_id: str, error: GreenroomError, final: bool) -> None:
+    def on_death(death: Death) -> None:
+        actor_id, error, about_env, final = death
         bad_input = isinstance(error, UsageError)
-        is_news = final and not (bad_input and (orders.env or orders.env_args))  # its own mistake ends no run
+        is_news = final and about_env and not (bad_input and (orders.env or orders.env_args))  # or it is its own
         leaving = control.LeaveRequest(actor_id=actor_id, error=str(error) if is_news else "", bad_input=bad_input)
         with suppress(GreenroomError), Client.find(orders.learner, orders.credentials) as client:
             client.call(client.actors.Leave, leaving, LAST_WORD_SECONDS)

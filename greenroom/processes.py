@@ -1,5 +1,6 @@
 """Actor processes on this machine, which are started again when they die or hang."""
 
+import fcntl
 import os
 import secrets
 import signal
@@ -10,6 +11,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from greenroom.actor.orders import Orders, Report
 from greenroom.common.errors import GreenroomError, MalformedError, RunError, UsageError, printable
@@ -28,20 +30,30 @@ def child_environment() -> dict[str, str]:
     return os.environ | one_thread | {"PYTHONPATH": os.pathsep.join(path or "." for path in sys.path)}
 
 
+def _kill_when_cut(pipe: int, group: int) -> None:
+    """Have the kernel end a process group when the pipe's writer dies, which works whatever an env is stuck in."""
+    fcntl.fcntl(pipe, fcntl.F_SETOWN, -group)
+    if hasattr(fcntl, "F_SETSIG"):
+        fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
+
+
 class ActorProcess:
     """One life. It has a session of its own, which keeps Ctrl-C for its supervisor and gathers what its envs start."""
 
     def __init__(self) -> None:
         self.actor_id, self.born_at, self.report = secrets.token_hex(8), time.monotonic(), Report()
         self._socket, theirs = socket.socketpair()
-        with theirs:
+        lifeline, self._lifeline = os.pipe()
+        with theirs, os.fdopen(lifeline, "rb"):
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "greenroom.actor", str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
+                pass_fds=[theirs.fileno(), lifeline],
                 env=child_environment(),
                 start_new_session=True,
             )
+            _kill_when_cut(lifeline, self._process.pid)
         self._unread, self._stack, self._asked = b"", "", False
         self._silent_seconds, self._looked_at, self._has_hung = 0.0, time.monotonic(), False
 
@@ -86,6 +98,7 @@ class ActorProcess:
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
         self._socket.close()
+        os.close(self._lifeline)
 
     def _read(self, say: Callable[[str], None]) -> None:
         with suppress(OSError):
@@ -104,6 +117,14 @@ class ActorProcess:
             )
             if report.say:
                 say(report.say)
+
+
+class Death(NamedTuple):
+    actor_id: str
+    error: GreenroomError
+    about_env: bool
+    final: bool
+    """It will not be started again."""
 
 
 @dataclass
@@ -135,8 +156,8 @@ class Supervisor:
             assert place.process is not None
             place.process.order(orders)
 
-    def look(self, hear: Callable[[str], None], on_death: Callable[[str, GreenroomError, bool], None]) -> None:
-        """Call it a few times a second. `on_death` gets an actor's id, its story, and whether it stays dead."""
+    def look(self, hear: Callable[[str], None], on_death: Callable[[Death], None]) -> None:
+        """Call it a few times a second."""
         for place in self._places:
             process, now = place.process, time.monotonic()
             if place.restart_at is not None and now >= place.restart_at and self._orders is not None:
@@ -154,7 +175,8 @@ class Supervisor:
                 short = FIRST_PAUSE_SECONDS if now - process.born_at > HEALTHY_SECONDS else place.pause_seconds
                 place.restart_at, place.pause_seconds = now + short, min(2 * short, LONGEST_PAUSE_SECONDS)
             is_usage = report.final and status == UsageError.exit_status
-            on_death(process.actor_id, (UsageError if is_usage else RunError)(process.story()), final)
+            error = (UsageError if is_usage else RunError)(process.story())
+            on_death(Death(process.actor_id, error, report.about_env, final))
 
     def ask_to_stop(self) -> None:
         for place in self._places:

@@ -48,14 +48,12 @@ class Checkpoint:
         return {key.partition("/")[2]: x for key, x in self.arrays.items() if key.startswith(f"{name}/")}
 
 
-def save_checkpoint(folder: RunFolder, checkpoint: Checkpoint) -> int:
-    """Returns its size in bytes."""
+def save_checkpoint(folder: RunFolder, checkpoint: Checkpoint) -> None:
     earlier, content = _paths(folder), FORMAT.pack(checkpoint.info, checkpoint.arrays)
     number = int(earlier[-1].stem) + 1 if earlier else 1
     folder.write(f"{run_files.CHECKPOINTS}/{number:010d}.safetensors", content)
     for path in earlier[: 1 - KEPT]:
         path.unlink(missing_ok=True)
-    return len(content)
 
 
 def load_checkpoint(folder: RunFolder, say: Callable[[str], None]) -> Checkpoint | None:

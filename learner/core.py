@@ -1,6 +1,7 @@
 """The learner as its actors see it: who may join, what they send and what they are told. It holds no socket."""
 
 import json
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -18,6 +19,7 @@ from greenroom.proto import control_pb2 as control
 from greenroom.proto import data_pb2 as data
 
 MAX_ID_LENGTH = 64
+ENV_SETTINGS = ("env_args", "env_timeout_seconds", "envs_per_actor", "eval_envs")
 
 
 class Learner:
@@ -74,6 +76,9 @@ class Learner:
             eval_envs=eval_envs,
             next_env_index=member.next_env_index,
             layout_json=job.trainer.layout.model_dump_json(),
+            env_settings=zlib.crc32(
+                json.dumps([job.plan.config[key] for key in ENV_SETTINGS], sort_keys=True).encode()
+            ),
         )
 
     def leave(self, request: control.LeaveRequest) -> control.LeaveReply:

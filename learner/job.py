@@ -71,8 +71,10 @@ class Job:
         )
         self.reports = Reports(self._folder, self.counters, resumed.info.seconds if resumed else 0.0)
         self.done = False
-        self.most_disk_bytes = self._most_disk_bytes(self.checkpoint())
-        self._folder.write(run_files.CONFIG, config_text(plan.config))
+        self._config = resumed.info.config if resumed else {}
+        self._saved = _position(resumed.info) if resumed else None
+        if resumed is None:
+            self._adopt_settings()
 
     @property
     def catch_up_updates(self) -> int:
@@ -96,7 +98,10 @@ class Job:
         is_current = header.policy_version >= self._premises.reservations.first_version
         self.reports.add_chunk(header)
         self._mention(header.fault)
-        return self.trainer.add(chunk, header.policy_updates if is_current else STALE)
+        steps = self.trainer.add(chunk, header.policy_updates if is_current else STALE)
+        if is_current:
+            self._adopt_settings()
+        return steps
 
     def evaluation_due(self) -> data.EvaluationJob | None:
         """The evaluation that is out, which may be opened now. The run is done once the last has come back."""
@@ -104,6 +109,7 @@ class Job:
         if evaluations.pending is None and not self.trainer.in_round and not self.done:
             final = self.trainer.supply.exhausted
             if final and not evaluations.enabled:
+                self._adopt_settings()
                 self.save_last()
                 self.done = True
             elif final or (counters.updates and not self.catch_up_updates and evaluations.is_due(counters.env_steps)):
@@ -115,6 +121,7 @@ class Job:
         if closed is None:
             return False
         evaluation, score = closed
+        self._adopt_settings()
         self._mention(result.fault)
         self.write_metrics(
             means(result.episodes, "eval") | {"eval_env_steps": score.env_steps, "eval_faults": result.faults}
@@ -141,15 +148,12 @@ class Job:
     def save_last(self) -> None:
         self._folder.write(run_files.POLICIES["last"], self.publisher.publish().data)
 
-    def checkpoint(self) -> int:
-        """Returns its size in bytes. The journal is synced first, so that no checkpoint is ahead of it."""
+    def checkpoint(self) -> bool:
+        """Save one, unless nothing has happened since the last, and say which."""
         self.publisher.at_most_behind(0)  # which refuses weights that have diverged
-        arrays, best = trainer_state(self.trainer), self.evaluations.best_snapshot
-        if self.journal is not None:
-            self.journal.sync()
         info = CheckpointInfo(
             run_id=self._premises.reservations.run_id,
-            config=self.plan.config,
+            config=self._config,
             spaces=self.spaces,
             env_fingerprint=self.env_fingerprint,
             counters=replace(self.counters),
@@ -160,8 +164,23 @@ class Job:
             journal_columns=self.journal.tally.columns if self.journal else 0,
             metrics_bytes=self._folder.size(run_files.METRICS),
         )
+        if _position(info) == self._saved:
+            return False
+        arrays, best = trainer_state(self.trainer), self.evaluations.best_snapshot
         arrays |= {"policies/best": np.frombuffer(best.data, np.uint8)} if best else {}
-        return save_checkpoint(self._folder, Checkpoint(info, arrays))
+        if self.journal is not None:
+            self.journal.sync()  # so that no checkpoint is ahead of it
+        save_checkpoint(self._folder, Checkpoint(info, arrays))
+        self._saved = _position(info)
+        return True
+
+    def most_disk_bytes(self) -> int:
+        """With a full replay, and one more checkpoint being written. Metrics come on top."""
+        trainer, policy_bytes = self.trainer, len(self.publisher.latest.data)
+        state_bytes = sum(x.nbytes + 100 for x in trainer.algorithm.state_dict().values())
+        priority_bytes = 4 * trainer.supply.kept_columns * trainer.layout.windows_per_column
+        checkpoints = (KEPT + 1) * (state_bytes + priority_bytes + policy_bytes)
+        return checkpoints + 2 * policy_bytes + (self.journal.most_bytes if self.journal else 0)
 
     def write_metrics(self, more: dict[str, Any] | None = None) -> None:
         trainer = self.trainer
@@ -199,9 +218,13 @@ class Job:
             self.evaluations.best_snapshot = best
             folder.write(run_files.POLICIES["best"], best.data)
 
-    def _most_disk_bytes(self, checkpoint_bytes: int) -> int:
-        """With a full replay, and one more checkpoint being written. Metrics come on top, at about 20 MB a day."""
-        trainer, policy_bytes = self.trainer, len(self.publisher.latest.data)
-        priority_bytes = 4 * trainer.supply.kept_columns * trainer.layout.windows_per_column
-        checkpoints = (KEPT + 1) * (checkpoint_bytes + priority_bytes + policy_bytes)
-        return checkpoints + 2 * policy_bytes + (self.journal.most_bytes if self.journal else 0)
+    def _adopt_settings(self) -> None:
+        """A resume's settings become the run's once an actor has worked under them, so that a mistake is not kept."""
+        if self._config is not self.plan.config:
+            self._config = self.plan.config
+            self.checkpoint()
+            self._folder.write(run_files.CONFIG, config_text(self._config))
+
+
+def _position(info: CheckpointInfo) -> object:
+    return info.counters, info.evaluations, info.config

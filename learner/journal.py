@@ -1,8 +1,8 @@
 """The journal: every accepted chunk, on disk before it is acknowledged. Replay is the journal's tail.
 
-A segment file is a line that names the format, then records. A record is a prefix, a head and a body. The first
-record's head is the JSON of the tally so far, so a segment needs no earlier one. In each later record the head is a
-protobuf `Header`, and the body is the chunk's frames.
+A segment file is a line that names the format, then records. A record is a mark, a prefix with a checksum of its own, a
+head and a body. The first record's head is the JSON of the tally so far, so a segment needs no earlier one. In each
+later record the head is a protobuf `Header`, and the body is the chunk's frames.
 """
 
 import os
@@ -26,8 +26,11 @@ from greenroom.proto import data_pb2 as data
 
 FORMAT_VERSION = 1
 MAGIC = b"greenroom journal "
-CHECKSUM, SIZES = struct.Struct("<I"), struct.Struct("<III")  # the prefix: CRC-32 of the rest; head, body, env steps
-RECORD_OVERHEAD_BYTES = 64
+FIRST_LINE = b"%b%d\n" % (MAGIC, FORMAT_VERSION)
+MARK = b"\xf7GR\xa5"  # by which reading finds the next record after damage
+FIELDS = struct.Struct("<IIII")  # the head's bytes, the body's bytes, the env steps, and the CRC-32 of head and body
+PREFIX_BYTES = len(MARK) + FIELDS.size + 4
+RECORD_OVERHEAD_BYTES = 72
 SEGMENTS_PER_REPLAY = 16
 SEGMENT_BYTES = (1 << 18, 1 << 28)  # the least and the most
 
@@ -117,7 +120,7 @@ class Journal:
         version = line.removeprefix(MAGIC).strip()
         if line.startswith(MAGIC) and version.isdigit() and int(version) > FORMAT_VERSION:
             raise NewerFormatError("journal", version.decode(), FORMAT_VERSION)
-        opening, damaged = file.tell(), 0
+        opening, damaged = file.seek(min(size, len(FIRST_LINE))), 0
         while (start := file.tell()) < size:
             try:
                 head, body, steps = _next_record(file, size)
@@ -134,7 +137,9 @@ class Journal:
                     damaged += size - start
                 break
             except (MalformedError, DecodeError):
-                damaged += file.tell() - start
+                file.seek(start + 1)
+                skipped = file.read().find(MARK)
+                damaged += file.seek(size if skipped < 0 else start + 1 + skipped) - start
                 continue
             self.tally.add(header, steps)
             yield Entry(header.columns, body)
@@ -147,7 +152,7 @@ class Journal:
         self._path = self._folder / f"{max((int(path.stem) for path in self._starts), default=0) + 1:010d}.segment"
         self._file = self._path.open("wb", buffering=0)
         self._starts[self._path] = self.tally.columns
-        self._write(b"%b%d\n%b" % (MAGIC, FORMAT_VERSION, _record(self.tally.model_dump_json().encode(), [], 0)))
+        self._write(FIRST_LINE + _record(self.tally.model_dump_json().encode(), [], 0))
         paths = list(self._starts)
         for oldest, following in pairwise(paths[:-1]):
             if self.tally.columns - self._starts[following] >= self._keep_columns:
@@ -170,21 +175,28 @@ class Journal:
 
 
 def _record(head: bytes, frames: Sequence[Frame], steps: int) -> bytes:
-    parts: list[Frame] = [SIZES.pack(len(head), sum(map(len, frames)), steps), head, *frames]
-    checksum = 0
-    for part in parts:
-        checksum = zlib.crc32(part, checksum)
-    return b"".join([CHECKSUM.pack(checksum), *parts])
+    checksum = zlib.crc32(head)
+    for frame in frames:
+        checksum = zlib.crc32(frame, checksum)
+    return b"".join([_prefix(FIELDS.pack(len(head), sum(map(len, frames)), steps, checksum)), head, *frames])
+
+
+def _prefix(fields: bytes) -> bytes:
+    return MARK + fields + zlib.crc32(fields).to_bytes(4, "little")
 
 
 def _next_record(file: BinaryIO, file_bytes: int) -> tuple[bytes, bytes, int]:
-    checksum, sizes = file.read(CHECKSUM.size), file.read(SIZES.size)
-    if len(sizes) < SIZES.size:
+    """`EOFError` is a record that is sound as far as it goes."""
+    prefix = file.read(PREFIX_BYTES)
+    if len(prefix) < PREFIX_BYTES:
         raise EOFError
-    head_bytes, body_bytes, steps = SIZES.unpack(sizes)
-    if not head_bytes or head_bytes + body_bytes > min(file_bytes - file.tell(), 2 * MAX_CHUNK_BYTES):
+    fields = prefix[len(MARK) : -4]
+    head_bytes, body_bytes, steps, checksum = FIELDS.unpack(fields)
+    if prefix != _prefix(fields) or head_bytes + body_bytes > 2 * MAX_CHUNK_BYTES:
+        raise MalformedError("a record's prefix is damaged")
+    if head_bytes + body_bytes > file_bytes - file.tell():
         raise EOFError
     head, body = file.read(head_bytes), file.read(body_bytes)
-    if CHECKSUM.pack(zlib.crc32(body, zlib.crc32(head, zlib.crc32(sizes)))) != checksum:
+    if zlib.crc32(body, zlib.crc32(head)) != checksum:
         raise MalformedError("a record does not match its checksum")
     return head, body, steps

@@ -88,6 +88,7 @@ class RunFolder:
     def forget_run(self) -> None:
         """Undo a start that gathered nothing, so that its command can be mended and run again."""
         self.remove(run_files.CONFIG, run_files.METRICS, *run_files.POLICIES.values())
+        shutil.rmtree(self.path / run_files.JOURNAL, ignore_errors=True)
         for path in self._checkpoints():
             path.unlink()
         with suppress(OSError):

@@ -34,8 +34,6 @@ class Server:
             )
             self._cleanup = cleanup.pop_all()
         learner.premises.broadcast = control.broadcast
-        if learner.job is not None:
-            control.broadcast(learner.job.publisher.latest)
         self.address, self.data_port = Address(bind.host, control.port), directions.data_port
         self._poller = zmq.Poller()
         self._poller.register(self._data.socket, zmq.POLLIN)

@@ -56,7 +56,7 @@ class Session:
         self.finished_before = self._resumed and is_finished(folder.path, self.plan.run)
         self._show_at = self._write_at = self._checkpoint_at = 0.0
         self._checkpoint_seconds = FIRST_CHECKPOINT_SECONDS
-        self._saved_position, self.lonely_seconds = (0, 0), 0.0
+        self.lonely_seconds = self._accompanied_at = 0.0
         self.run_id = self._checkpoint.info.run_id if self._checkpoint else ""
         self.has_begun, self.is_over = self._resumed, self.finished_before
 
@@ -67,12 +67,6 @@ class Session:
         premises = Premises(self.folder, self.device, reservations, self.notices)
         self.learner = learner = Learner(self._given, premises, credits_per_actor)
         learner.on_start, learner.finished_before = lambda job: self._begin(job, local_actors), self.finished_before
-        if self._checkpoint is not None and not self.finished_before:
-            try:
-                learner.resume(self._checkpoint)
-            except MalformedError as error:
-                raise UsageError(f"Cannot resume the run in {self.folder.path}: {error}.") from None
-        self._checkpoint, self._accompanied_at = None, time.monotonic()
         try:
             with self.recording_failure():
                 yield learner
@@ -83,6 +77,16 @@ class Session:
             self._end()
         if learner.error is not None:
             raise learner.error
+
+    def restore(self) -> None:
+        """Bring back the run in the folder, if there is one to go on with."""
+        checkpoint, self._checkpoint = self._checkpoint, None
+        if checkpoint is not None and not self.finished_before:
+            try:
+                self.learner.resume(checkpoint)
+            except MalformedError as error:
+                raise UsageError(f"Cannot resume the run in {self.folder.path}: {error}.") from None
+        self._accompanied_at = time.monotonic()
 
     @contextmanager
     def recording_failure(self) -> Iterator[None]:
@@ -111,11 +115,9 @@ class Session:
         return True
 
     def _save(self, job: Job) -> None:
-        position = job.counters.env_steps, job.counters.updates
-        if position != self._saved_position:
-            job.checkpoint()
+        if job.checkpoint():
             job.save_last()
-            self._saved_position, self._checkpoint_seconds = position, 2 * self._checkpoint_seconds
+            self._checkpoint_seconds *= 2
         self._schedule_checkpoint(job)
 
     def _schedule_checkpoint(self, job: Job) -> None:
@@ -129,17 +131,14 @@ class Session:
         spare = min(max(1, usable_cores() - max(1, local_actors)), MOST_THREADS)
         torch.set_num_threads(run.threads or (spare if large and not run.deterministic else 1))
         self.run_id, self.has_begun = self.learner.run_id, True
-        self._write_at, self._saved_position = (
-            time.monotonic() + METRICS_SECONDS,
-            (counters.env_steps, counters.updates),
-        )
+        self._write_at = time.monotonic() + METRICS_SECONDS
         self._schedule_checkpoint(job)
         chosen = "" if self._given.get("algo") else " (chosen to fit the actions)"
         say(f"Training {run.algo}{chosen} on {run.env} for {run.steps:,} steps, on {self.device}, seed {run.seed}.")
         say(str(job.spaces)[:2000])
-        free = self.folder.free_bytes()
-        short = f", and only {free / 1e6:,.0f} MB are free" if free < job.most_disk_bytes else ""
-        say(f"Run folder: {self.folder.path} (it takes at most {job.most_disk_bytes / 1e6:,.1f} MB of disk{short})")
+        free, most = self.folder.free_bytes(), job.most_disk_bytes()
+        short = f", and only {free / 1e6:,.0f} MB are free" if free < most else ""
+        say(f"Run folder: {self.folder.path} (it takes at most {most / 1e6:,.1f} MB of disk{short})")
         if self._resumed:
             stored = f"{job.trainer.supply.size:,} steps in replay" if job.journal else "no stored steps"
             say(f"Resumed at {counters.env_steps:,} steps and {counters.updates:,} updates, with {stored}.")

@@ -156,7 +156,7 @@ class AdmitRequest(_message.Message):
     def __init__(self, actor_id: _Optional[str] = ..., name: _Optional[str] = ..., run_id: _Optional[str] = ..., spaces_json: _Optional[str] = ..., envs: _Optional[int] = ..., acknowledged: _Optional[int] = ..., own_env: _Optional[str] = ..., env_fingerprint: _Optional[int] = ..., next_env_index: _Optional[int] = ...) -> None: ...
 
 class Admission(_message.Message):
-    __slots__ = ("finished", "envs", "eval_envs", "next_env_index", "layout_json", "data_port", "curve")
+    __slots__ = ("finished", "envs", "eval_envs", "next_env_index", "layout_json", "data_port", "curve", "env_settings")
     FINISHED_FIELD_NUMBER: _ClassVar[int]
     ENVS_FIELD_NUMBER: _ClassVar[int]
     EVAL_ENVS_FIELD_NUMBER: _ClassVar[int]
@@ -164,6 +164,7 @@ class Admission(_message.Message):
     LAYOUT_JSON_FIELD_NUMBER: _ClassVar[int]
     DATA_PORT_FIELD_NUMBER: _ClassVar[int]
     CURVE_FIELD_NUMBER: _ClassVar[int]
+    ENV_SETTINGS_FIELD_NUMBER: _ClassVar[int]
     finished: bool
     envs: int
     eval_envs: int
@@ -171,7 +172,8 @@ class Admission(_message.Message):
     layout_json: str
     data_port: int
     curve: CurveKeys
-    def __init__(self, finished: bool = ..., envs: _Optional[int] = ..., eval_envs: _Optional[int] = ..., next_env_index: _Optional[int] = ..., layout_json: _Optional[str] = ..., data_port: _Optional[int] = ..., curve: _Optional[_Union[CurveKeys, _Mapping]] = ...) -> None: ...
+    env_settings: int
+    def __init__(self, finished: bool = ..., envs: _Optional[int] = ..., eval_envs: _Optional[int] = ..., next_env_index: _Optional[int] = ..., layout_json: _Optional[str] = ..., data_port: _Optional[int] = ..., curve: _Optional[_Union[CurveKeys, _Mapping]] = ..., env_settings: _Optional[int] = ...) -> None: ...
 
 class CurveKeys(_message.Message):
     __slots__ = ("server_public", "client_public", "client_secret")

@@ -225,7 +225,7 @@ def test_a_tail_torn_at_any_byte_costs_only_its_last_record_and_is_mended(tmp_pa
     write_journal(tmp_path / "j", 3)
     (path,) = (tmp_path / "j").iterdir()
     whole = path.read_bytes()
-    for missing in range(1, 125):
+    for missing in range(1, 135):
         path.write_bytes(whole[:-missing])
         said = []
         for _ in range(2):
@@ -234,13 +234,15 @@ def test_a_tail_torn_at_any_byte_costs_only_its_last_record_and_is_mended(tmp_pa
         assert "torn" in said[0]
 
 
-def test_a_damaged_record_costs_only_itself(tmp_path):
+def test_a_flipped_bit_in_any_byte_of_a_record_costs_only_that_record_and_cuts_nothing(tmp_path):
     write_journal(tmp_path / "j", 3)
     (path,) = (tmp_path / "j").iterdir()
-    path.write_bytes(path.read_bytes().replace(b"\2" * 100, b"\7" * 100))
-    said = []
-    assert [entry.body[0] for entry in Journal(tmp_path / "j", 1000, 100).read(said.append)] == [1, 3]
-    assert "damaged" in said[0]
+    whole = path.read_bytes()
+    for place in range(whole.index(b"\1" * 100) + 100, whole.index(b"\2" * 100) + 100):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 64]) + whole[place + 1 :])
+        said = []
+        assert [entry.body[0] for entry in Journal(tmp_path / "j", 1000, 100).read(said.append)] == [1, 3]
+        assert ("damaged" in said[0], path.stat().st_size) == (True, len(whole))
 
 
 def test_old_segments_are_deleted_and_their_actors_and_steps_are_remembered(tmp_path):
@@ -262,7 +264,7 @@ def files_limited_to(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
-@pytest.mark.parametrize(("limit", "failing"), [(3_000, "checkpoints"), (60_000, "journal")])
+@pytest.mark.parametrize(("limit", "failing"), [(8_000, "checkpoints"), (60_000, "journal")])
 def test_a_full_disk_stops_the_run_clearly_and_costs_no_earlier_data(limit, failing, capsys):
     steps = train_briefly(witness.ENV, "dqn", run_dir=RUN, eval_every_steps=0, prioritized=False).summary["env_steps"]
     with files_limited_to(limit), pytest.raises(RunError, match=f"Cannot write run/{failing}.*--resume"):
@@ -270,6 +272,22 @@ def test_a_full_disk_stops_the_run_clearly_and_costs_no_earlier_data(limit, fail
     with reopened(RUN, steps=50_000) as job:
         assert len(witness.in_replay(job)) == job.counters.env_steps >= steps
     assert not any(word in capsys.readouterr().out for word in ("torn", "damaged"))
+
+
+def test_a_disk_that_fills_at_the_first_chunk_leaves_a_folder_that_can_be_used():
+    settings = small("dqn", envs_per_actor=200, steps=2000, hidden=[2])
+    with files_limited_to(30_000), pytest.raises(RunError, match="Cannot write run/journal"):
+        resume(algo="dqn", quiet=True, **settings)
+    assert resume(algo="dqn", **settings).summary["status"] == "finished"
+
+
+def test_a_mistake_in_a_resume_is_not_kept_and_costs_no_checkpoint():
+    train_briefly("CartPole-v1", "dqn", run_dir=RUN)
+    before = checkpoints(), (RUN / "config.toml").read_text()
+    with pytest.raises(UsageError, match="typo"):
+        resume(steps=300, env_args={"typo": 1})
+    assert (checkpoints(), (RUN / "config.toml").read_text()) == before
+    assert resume(steps=300).summary["status"] == "finished"
 
 
 def test_a_config_of_the_users_own_is_not_overwritten():
@@ -291,4 +309,4 @@ def test_a_run_folder_from_an_earlier_release_loads_and_resumes(fixture):
     )
     with reopened(RUN, steps=2 * before["env_steps"]) as job:
         assert (job.counters.updates, job.trainer.supply.size) == (before["updates"], expected["replay_size"])
-    assert resume(before["env"]).summary["updates"] > before["updates"]
+    assert resume(before["env"], steps=2 * before["env_steps"]).summary["updates"] > before["updates"]

@@ -1,6 +1,8 @@
 """Envs whose every value is known."""
 
+import ctypes
 import os
+import subprocess
 import time
 from pathlib import Path
 
@@ -114,8 +116,10 @@ class Troubled(Sampled):
         if self.steps_left == 0 and self._is_first():
             if self.trouble == "exit":
                 os._exit(7)
-            while self.trouble == "hang":
-                time.sleep(1)
+            if self.trouble == "hang":
+                subprocess.Popen(["sleep", "999"])  # a simulator of its own
+                while True:
+                    ctypes.PyDLL(None).sleep(999)  # which holds the GIL
             raise ZeroDivisionError("the simulator fell over")
         return super().step(action)
 

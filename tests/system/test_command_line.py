@@ -40,7 +40,7 @@ def test_sac_trains_with_two_actors_and_its_policy_can_be_evaluated(processes, t
     assert (scores["episodes"], scores["mean_return"]) == (3, greenroom.evaluate("é run", episodes=3).mean_return)
 
 
-@pytest.mark.parametrize("algo", ["dqn", "ppo", "impala"])
+@pytest.mark.parametrize("algo", ["dqn", *(pytest.param(name, marks=pytest.mark.slow) for name in ("ppo", "impala"))])
 def test_cartpole_is_learned_over_sockets(algo):
     run = greenroom.train(
         "CartPole-v1", algo, actors=1, steps=200_000, stop_at_return=200, eval_every_steps=2000, seed=1
@@ -97,13 +97,12 @@ def test_a_signal_saves_the_policy_and_leaves_no_process(number, actors, process
 
 def test_actors_end_when_their_launcher_is_killed(processes, tmp_path):
     train = processes.start("train", named("Troubled"), "--run-dir", "run", *flags(**{"env_args.trouble": "hang"}))
-    wait_for_status(tmp_path / "run", lambda status: status.actors)
-    children = train.children()
+    children = wait_until(lambda: any(child.name() == "sleep" for child in train.children()) and train.children())
     train.process.kill()
-    assert children
     wait_until(lambda: not any(map(is_alive, children)))
 
 
+@pytest.mark.slow
 def test_ctrl_c_in_a_script_saves_and_returns_the_run(processes, tmp_path):
     script = "import greenroom; print(greenroom.train('CartPole-v1', steps=1e9, run_dir='run').summary['status'])"
     command = processes.python("-c", script)

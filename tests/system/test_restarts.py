@@ -7,7 +7,7 @@ import pytest
 
 import greenroom
 from support.envs import named
-from support.processes import flags, wait_for_status, wait_until
+from support.processes import flags, free_port, status_of, wait_for_status, wait_until
 from support.rig import small
 
 
@@ -23,6 +23,7 @@ def test_the_launcher_restarts_an_actor_whose_env_exits_or_hangs(trouble, story,
     assert ('envs.py", line' in train.stdout) == (trouble == "hang")
 
 
+@pytest.mark.slow
 def test_a_standalone_actor_restarts_its_envs_too(processes, tmp_path):
     learner = processes.start(
         "learner", *troubled("exit", **{"env_args.once": tmp_path / "once"}), "--bind", "127.0.0.1:0"
@@ -80,3 +81,18 @@ def test_an_actor_that_is_still_building_its_env_ends_with_the_run(processes, tm
     wait_until((tmp_path / "building").exists)
     for command in (processes.start("actor", "--learner", "run"), learner, late):
         command.ends_with(0)
+
+
+@pytest.mark.slow
+def test_a_running_actor_follows_changed_env_arguments_and_cannot_end_another_run(processes):
+    address = f"127.0.0.1:{free_port()}"
+    command = ["learner", named("Numbered"), "--algo", "dqn", "--bind", address, *flags(**small("dqn", steps="1e9"))]
+    actor = processes.start("actor", "--learner", address)
+    for lengths in ([1], [50]):
+        learner = processes.start(*command, "--run-dir", "run", "--resume", f"--set=env_args.lengths={lengths}")
+        wait_for_status(address, lambda status, long=lengths == [50]: status.train_return > (100_000 if long else 0))
+        learner.process.terminate()
+        learner.ends_with(143)
+    processes.start(*command, "--run-dir", "another")
+    assert "has begun another run" in actor.ends_with(2).stderr
+    assert status_of(address).status == "waiting"

@@ -61,6 +61,7 @@ def test_actors_come_and_go_before_and_after_the_learner(processes, tmp_path):
     assert "Refused a chunk" in learner.ends_with(128 + signal.SIGTERM).stdout
 
 
+@pytest.mark.slow
 def test_a_finished_run_ends_its_actors_and_a_slow_env_is_no_failure(processes, tmp_path):
     slow = {
         "env_args.pause_seconds": (LEASE_SECONDS + 1) / 2,
@@ -83,6 +84,7 @@ def test_the_first_actor_tells_the_learner_that_the_env_cannot_be_built(processe
         assert "OSError: the simulator's licence has run out" in command.ends_with(1).stderr
 
 
+@pytest.mark.slow
 def test_readers_who_never_read_hold_nobody_up(processes, tmp_path):
     processes.start("train", "CartPole-v1", "--steps", "1e9", "--run-dir", "run", *flags(hidden=[512, 512], epochs=1))
     wait_for_status(tmp_path / "run", lambda status: status.updates)
