@@ -112,7 +112,7 @@ def _as_toml(line: str) -> str:
     value = parse_value(match[2].strip())
     if isinstance(value, dict) or (isinstance(value, str) and re.search(r"""["'“”‘’\[\]{}=]""", value)):  # noqa: RUF001
         return line  # a broken string, list or table: taking it for text would hide the mistake
-    return match[1] + ("{none = true}" if value is None else json.dumps(value, ensure_ascii=False))
+    return re.sub(r"\s", " ", match[1]) + ("{none = true}" if value is None else json.dumps(value, ensure_ascii=False))
 
 
 def _replace(value: Any, old: Any, new: Any) -> Any:

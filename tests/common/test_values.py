@@ -65,3 +65,8 @@ plain = st.none() | st.booleans() | st.integers(-(2**62), 2**62) | st.floats(-1e
 def test_a_written_config_reads_back_unchanged(values, tmp_path):
     (tmp_path / "c.toml").write_text(config_text({"env_args": values}), encoding="utf-8")
     assert read_config(tmp_path / "c.toml") == {"env_args": values}
+
+
+def test_a_no_break_space_from_a_web_page_is_a_space(tmp_path):
+    (tmp_path / "c.toml").write_text('algo\xa0=\xa0"dqn"\nsteps =\xa05', encoding="utf-8")
+    assert read_config(tmp_path / "c.toml") == {"algo": "dqn", "steps": 5}
