@@ -16,7 +16,7 @@ MAX_CONFIG_BYTES = 1 << 20
 _WORDS = {"true": True, "false": False, "none": None, "null": None, "inf": math.inf, "-inf": -math.inf}
 _SUFFIXES = {"k": 10**3, "K": 10**3, "M": 10**6}
 _NUMBER = re.compile(r"[+-]?(?!0\d)(\d+(_\d+)*\.?\d*|\.\d+)([eE][+-]?\d{1,3})?")
-_ASSIGNMENT = re.compile(r"""^(\s*[\w.\-"' ]+=\s*)(.*?)(\s+#.*)?$""")
+_ASSIGNMENT = re.compile(r"""^(\s*[\w.\-"'\s]+=\s*)(.*?)(\s+#.*)?$""")
 _NONE = {"none": True}  # TOML has no null, so a file spells it as this table
 
 
