@@ -21,7 +21,7 @@ from greenroom.issuing import run_token
 from greenroom.processes import Death, Supervisor
 
 if TYPE_CHECKING:
-    from greenroom.learner.session import Session
+    from greenroom.learner.lifetime import Lifetime
 
 MAX_LOCAL_ACTORS = 1024
 USEFUL_REPLAY_ACTORS = 4  # updates, not steps, are what a replay agent waits for
@@ -60,27 +60,27 @@ def launch(request: Launch, display: Display) -> Outcome:
     with stop_signals(patient=True) as stop, closing(Supervisor()) as actors, closing(display):
         if not request.serve_only and not request.given.get("deterministic"):
             actors.start(min(usable_cores(), 1 if request.actors is None else request.actors))
-        from greenroom.learner.session import open_session
+        from greenroom.learner.lifetime import begin_lifetime
 
-        with open_session(request.given, request.run_dir, request.resume, display) as session:
-            count = _actor_count(request, session)
-            if session.finished_before:
-                goal = "" if session.plan.run.stop_at_return is None else " and --stop-at-return"
-                display.say(f"The run in {session.folder.path} has finished. To go on, raise --steps{goal}.")
-            if request.serve_only or (count and not session.finished_before):
+        with begin_lifetime(request.given, request.run_dir, request.resume, display) as lifetime:
+            count = _actor_count(request, lifetime)
+            if lifetime.finished_before:
+                goal = "" if lifetime.plan.run.stop_at_return is None else " and --stop-at-return"
+                display.say(f"The run in {lifetime.folder.path} has finished. To go on, raise --steps{goal}.")
+            if request.serve_only or (count and not lifetime.finished_before):
                 actors.start(count)
-                _serve(request, session, bind, credentials, actors, count, stop)
-            elif not session.finished_before:
+                _serve(request, lifetime, bind, credentials, actors, count, stop)
+            elif not lifetime.finished_before:
                 actors.close()
-                _run_here(request, session, stop)
-    if stop.number is not None and not session.has_begun:
+                _run_here(request, lifetime, stop)
+    if stop.number is not None and not lifetime.has_begun:
         raise Interrupted(stop.number)
-    return Outcome(session.folder.path, session.run_id, None if session.is_over else stop.number)
+    return Outcome(lifetime.folder.path, lifetime.run_id, None if lifetime.is_over else stop.number)
 
 
 def _serve(
     request: Launch,
-    session: "Session",
+    lifetime: "Lifetime",
     bind: Address,
     credentials: Credentials | None,
     actors: Supervisor,
@@ -95,28 +95,28 @@ def _serve(
         learner.leave(LeaveRequest(actor_id=actor_id))
         if isinstance(error, UsageError) or (actors.is_idle and not learner.fleet.live):
             raise error
-        session.notices.now_and_then("death", f"{error}\n{'Going on without it.' if final else 'Starting it again.'}")
+        lifetime.notices.now_and_then("death", f"{error}\n{'Going on without it.' if final else 'Starting it again.'}")
 
     def carry_on() -> bool:
-        if session.tick():
+        if lifetime.tick():
             actors.look(lambda text: None, on_death)
-            if request.patience_seconds is not None and session.lonely_seconds > request.patience_seconds:
+            if request.patience_seconds is not None and lifetime.lonely_seconds > request.patience_seconds:
                 raise RunError(f"No actor has come in {request.patience_seconds:g} s.")
         return stop.number is None
 
     with (
-        session.running(count, credits_per_actor=2) as learner,
+        lifetime.running(count, credits_per_actor=2) as learner,
         closing(Server(learner, bind, request.data_port or 0, credentials)) as server,
     ):
-        session.restore()  # only now, so that a port in use changes nothing
+        lifetime.restore()  # only now, so that a port in use changes nothing
         address, for_actors = str(server.address.reachable()), credentials.for_role("actor") if credentials else None
         if for_actors is not None and for_actors.certificate is None:
-            session.folder.write(run_files.TOKEN, for_actors.text(), private=True)
-        session.folder.write(run_files.ADDRESS, f"{address}\n")
+            lifetime.folder.write(run_files.TOKEN, for_actors.text(), private=True)
+        lifetime.folder.write(run_files.ADDRESS, f"{address}\n")
         actors.order(Orders(learner=address, credentials=for_actors))
-        if request.bind and not session.finished_before:
-            session.notices.say(f"Listening on {server.address}, with data on port {server.data_port}.")
-        with session.recording_failure():
+        if request.bind and not lifetime.finished_before:
+            lifetime.notices.say(f"Listening on {server.address}, with data on port {server.data_port}.")
+        with lifetime.recording_failure():
             server.run(carry_on)
         if learner.over and not isinstance(learner.error, DiskError):  # after which actors should keep their chunks
             server.say_farewell(LATECOMER_SECONDS if request.serve_only else 0.0)
@@ -125,15 +125,15 @@ def _serve(
             server.drain()
 
 
-def _run_here(request: Launch, session: "Session", stop: StopRequest) -> None:
+def _run_here(request: Launch, lifetime: "Lifetime", stop: StopRequest) -> None:
     from greenroom.in_process import act_here
 
     def carry_on() -> bool:
-        session.tick()
+        lifetime.tick()
         return stop.number is None
 
-    with session.running(0, credits_per_actor=1) as learner:
-        session.restore()
+    with lifetime.running(0, credits_per_actor=1) as learner:
+        lifetime.restore()
         act_here(learner, request.env, carry_on)
 
 
@@ -168,12 +168,12 @@ def _credentials(request: Launch, bind: Address) -> Credentials | None:
     return credentials
 
 
-def _actor_count(request: Launch, session: "Session") -> int:
-    if session.plan.run.deterministic:
+def _actor_count(request: Launch, lifetime: "Lifetime") -> int:
+    if lifetime.plan.run.deterministic:
         if request.actors or request.serve_only or request.bind or request.data_port:
             raise UsageError("deterministic=true runs in one process, without sockets. Use `train` with --actors 0.")
         return 0
     if request.serve_only or request.actors is not None:
         return request.actors or 0
-    useful = getattr(session.plan.algorithm, "rollout_envs", USEFUL_REPLAY_ACTORS)
+    useful = getattr(lifetime.plan.algorithm, "rollout_envs", USEFUL_REPLAY_ACTORS)
     return max(1, min(usable_cores() - 1, useful))

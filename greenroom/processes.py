@@ -111,10 +111,9 @@ class ActorProcess:
             except MalformedError:
                 self._stack = printable(f"{self._stack}{line.decode(errors='replace')}\n", 4000, lines=True)
                 continue
-            self._silent_seconds, self.report = (
-                0.0,
-                self.report if self.report.error or self.report.run_over else report,
-            )
+            self._silent_seconds = 0.0
+            if not (self.report.error or self.report.run_over):  # which are its last words
+                self.report = report
             if report.say:
                 say(report.say)
 

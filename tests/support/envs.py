@@ -133,3 +133,19 @@ class Troubled(Sampled):
 def named(name):
     """How another process finds one of these."""
     return f"{__file__}:{name}"
+
+
+class Odd(Sampled):
+    """`reset` and `step` edit what the plain env returns, given how often each has been called."""
+
+    def __init__(self, reset=lambda n, result: result, step=lambda n, result: result, **arguments):
+        super().__init__(**arguments)
+        self.edit_reset, self.edit_step, self.resets, self.steps = reset, step, 0, 0
+
+    def reset(self, *, seed=None, options=None):
+        self.resets += 1
+        return self.edit_reset(self.resets, super().reset(seed=seed))
+
+    def step(self, action):
+        self.steps += 1
+        return self.edit_step(self.steps, super().step(action))

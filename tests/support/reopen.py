@@ -4,11 +4,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from greenroom.display import PlainDisplay
-from greenroom.learner.session import open_session
+from greenroom.learner.lifetime import begin_lifetime
 
 
 @contextmanager
 def reopened(run_dir, **given):
-    with open_session(given, Path(run_dir), True, PlainDisplay()) as session, session.running(0, 1) as learner:
-        session.restore()
+    with begin_lifetime(given, Path(run_dir), True, PlainDisplay()) as lifetime, lifetime.running(0, 1) as learner:
+        lifetime.restore()
         yield learner.job

@@ -32,14 +32,16 @@ LARGE_MODEL_PARAMETERS = 150_000  # below this, threads cost an update more than
 
 
 @contextmanager
-def open_session(given: dict[str, Any], run_dir: Path | None, resume: bool, audience: Audience) -> Iterator["Session"]:
+def begin_lifetime(
+    given: dict[str, Any], run_dir: Path | None, resume: bool, audience: Audience
+) -> Iterator["Lifetime"]:
     with closing(RunFolder(run_dir, str(given.get("env", "")))) as folder, _own_torch_settings():
         if folder.used and not resume:
             raise UsageError(f"{folder.path} already holds a run's files. Pass --resume, or choose another --run-dir.")
-        yield Session(given, folder, audience)
+        yield Lifetime(given, folder, audience)
 
 
-class Session:
+class Lifetime:
     """Building one checks the settings, and changes nothing in the folder."""
 
     def __init__(self, given: dict[str, Any], folder: RunFolder, audience: Audience) -> None:
