@@ -39,7 +39,7 @@ def _kill_when_cut(pipe: int, group: int) -> None:
 
 
 class ActorProcess:
-    """One life. It has a session of its own, which keeps Ctrl-C for its supervisor and gathers what its envs start."""
+    """One life. It leads a process group, which keeps Ctrl-C for its supervisor and gathers what its envs start."""
 
     def __init__(self) -> None:
         self.actor_id, self.born_at, self.report = secrets.token_hex(8), time.monotonic(), Report()

@@ -11,10 +11,11 @@ from greenroom.common.distributions import Categorical, Gaussian, MultiCategoric
 from greenroom.learner.algorithms import losses
 from greenroom.learner.algorithms.moments import RunningMoments
 from greenroom.learner.algorithms.optimize import Adam, Target
+from greenroom.learner.algorithms.replayed import both_ends
 from greenroom.learner.algorithms.returns import discounted_sum, generalized_advantages, n_step_returns, vtrace
 from greenroom.learner.windows import Transitions
-from support.probes import OneStep
-from support.rig import Rig
+from support.probes import OneStep, Peak
+from support.rig import Rig, small
 
 
 def column(*values, dtype=np.float32):
@@ -117,6 +118,17 @@ def test_clipped_objective(advantage, objective, gradient):
 def test_soft_target():
     target = losses.soft_target(tensor([1.0]), tensor([0.5]), tensor([[4.0], [6.0]]), tensor([-2.0]), tensor(0.5))
     assert target.item() == 1 + 0.5 * (4 + 1)
+
+
+def test_sacs_policy_and_temperature_each_get_the_gradient_of_their_own_loss_alone():
+    rig = Rig(Peak, "sac", **small("sac", initial_temperature=0.5, target_entropy=-3.0))
+    sac, batch = rig.algorithm, rig.batch() | {"learning_rate": tensor(0.0)}
+    inputs, _ = both_ends(sac.policy, batch)
+    action, log_prob = sac.policy.sample(sac.policy.network(inputs), batch["noise"][0])
+    loss = (0.5 * log_prob - sac.critics(inputs, action).amin(0)) @ batch["weight"]
+    expected = [*torch.autograd.grad(loss, list(sac.policy.parameters())), (3 - log_prob.detach()) @ batch["weight"]]
+    sac.update(batch)
+    torch.testing.assert_close([10 * mean for mean in sac.policy_adam._means], expected)  # a first mean is a tenth
 
 
 def test_squashed_gaussian_log_probability():
