@@ -46,7 +46,7 @@ def updates() -> str:
 
 def actors() -> str:
     lines = []
-    for count in (1, 4):
+    for count in sorted({row["actors"] for row in Ledger("actors").rows()}):
         rows = Ledger("actors").rows(actors=count)
         each = ", ".join(f"{row['score']:.0f}" for row in rows)
         final, least = (min(row[name] for row in rows) for name in ("final_ratio", "least_ratio"))
@@ -125,7 +125,8 @@ def faults() -> str:
 
 def draw_curves() -> None:
     names = list(dict.fromkeys(task.name for task in TASKS))
-    colours = {agent: f"C{index}" for index, agent in enumerate(dict.fromkeys(task.agent for task in TASKS))}
+    palette = [*(f"C{index}" for index in range(10)), "black", "navy"]
+    colours = dict(zip(dict.fromkeys(task.agent for task in TASKS), palette, strict=True))
     figure = Figure(figsize=(14, 6.5), layout="constrained")
     for name, axes in zip(names, figure.subplots(2, 4).flat, strict=True):
         for task in (task for task in TASKS if task.name == name):

@@ -17,14 +17,14 @@ from stable_baselines3.common.logger import Logger
 import greenroom
 from benchmarks.ledger import Ledger
 
-ROUNDS = 3
+ROUNDS = 5
 FILLED_STEPS = 10_000
 BURST = 32
 CASES = [  # algorithm, env, width, batch size, updates timed
-    ("sac", "Pendulum-v1", 64, 64, 1600),
-    ("sac", "Pendulum-v1", 256, 256, 480),
+    ("sac", "Pendulum-v1", 64, 64, 960),
+    ("sac", "Pendulum-v1", 256, 256, 256),
     ("dqn", "CartPole-v1", 64, 64, 4800),
-    ("dqn", "CartPole-v1", 256, 64, 3200),
+    ("dqn", "CartPole-v1", 256, 64, 1920),
 ]
 LIKE_THE_PEER = {"prioritized": False, "n_step": 1, "normalize_observations": False}
 PLAIN_DQN = {"double_q": False, "dueling": False, "layer_norm": False}

@@ -26,7 +26,7 @@ class QValuesPolicy(Policy):
 
     def atoms(self, outputs: Tensor) -> Tensor:
         """The outputs of `network`, or of a copy of it, as `[..., actions, atoms]`."""
-        outputs = outputs.unflatten(-1, (-1, self.output.atoms))
+        outputs = outputs.view(*outputs.shape[:-1], -1, self.output.atoms)
         if not self.output.dueling:
             return outputs
         value, advantage = outputs.split_with_sizes((1, self.choices), -2)  # Wang et al., 2016, equation 9

@@ -15,7 +15,7 @@ from greenroom.common.policies.q_values import QValuesPolicy
 from greenroom.common.policies.spec import PolicySpec
 from greenroom.common.preprocessing import Tensors
 from greenroom.common.spaces import Arrays, Spaces
-from greenroom.learner.algorithms.base import Algorithm, Moment
+from greenroom.learner.algorithms.base import Algorithm, Moment, Update
 from greenroom.learner.algorithms.losses import project, quantile_huber, select
 from greenroom.learner.algorithms.optimize import Adam, Target
 from greenroom.learner.algorithms.q_settings import C51Settings, DqnSettings, QrDqnSettings, RainbowSettings
@@ -45,24 +45,34 @@ class QLearning(Algorithm[Q]):
         raise NotImplementedError
 
     def prepare(self, windows: Windows, moment: Moment) -> Iterator[Arrays]:
-        count = len(windows.starts)
-        block = n_step_block(windows, self.settings, moment) | {"tau": self.settings.target_taus(moment.updates, count)}
-        yield block | ({"noise": moment.normal(count, 3, self.policy.noise_size)} if self.policy.noise_size else {})
+        block, size = n_step_block(windows, self.settings, moment), self.policy.noise_size
+        yield block | ({"noise": moment.normal(len(windows.starts), 3, size)} if size else {})
+
+    def update_at(self, updates: int) -> Update:
+        return self.update if (updates + 1) % self.settings.target_every_updates == 0 else self.update_online
 
     def update(self, batch: Tensors) -> Tensors:
+        """An update after which the target moves."""
+        results, atoms_tm1 = self._learn(batch)
+        self.target.follow(self.settings.target_tau)
+        return results | {"q": self.policy.values(atoms_tm1.detach()).mean()}
+
+    def update_online(self, batch: Tensors) -> Tensors:
+        return self._learn(batch)[0]
+
+    def _learn(self, batch: Tensors) -> tuple[Tensors, Tensor]:
         policy = self.policy
-        inputs_tm1, inputs_t = both_ends(policy, batch)
+        network, (inputs_tm1, inputs_t) = policy.network, both_ends(policy, batch)
         noise = batch["noise"].unbind() if policy.noise_size else (None, None, None)
-        with torch.no_grad():
+        with torch.inference_mode():
             valued = policy.atoms(self.target.module.forward(inputs_t, noise[0]))
-            chosen_by = policy.atoms(policy.network.forward(inputs_t, noise[1])) if self.settings.double_q else valued
+            chosen_by = policy.atoms(network.forward(inputs_t, noise[1])) if self.settings.double_q else valued
             atoms_t = select(valued, policy.greedy(chosen_by, batch["mask"][1] if "mask" in batch else None))
-        atoms_tm1 = select(policy.atoms(policy.network.forward(inputs_tm1, noise[2])), batch["action"])
+        atoms_tm1 = select(policy.atoms(network.forward(inputs_tm1, noise[2])), batch["action"])
         losses, results = self.loss(atoms_tm1, atoms_t, batch["reward"].unsqueeze(-1), batch["discount"].unsqueeze(-1))
-        loss = losses @ batch["weight"]
+        loss = losses.dot(batch["weight"])
         self.adam.step(loss, batch["learning_rate"])
-        self.target.follow(batch["tau"])
-        return results | {"loss": loss.detach(), "q": policy.values(atoms_tm1.detach()).mean()}
+        return results | {"loss": loss.detach()}, atoms_tm1
 
 
 class Dqn(QLearning[DqnSettings]):

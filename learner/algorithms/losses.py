@@ -10,7 +10,10 @@ RESCALING_EPSILON = 1e-3
 def select(atoms: Tensor, action: Tensor) -> Tensor:
     """From `[..., actions, atoms]`, the `[..., atoms]` of each sample's action."""
     assert atoms.shape[:-2] == action.shape
-    return atoms.gather(-2, action[..., None, None].expand(*action.shape, 1, atoms.shape[-1])).squeeze(-2)
+    index = action.view(*action.shape, 1, 1)
+    return atoms.gather(-2, index if atoms.shape[-1] == 1 else index.expand(*action.shape, 1, atoms.shape[-1])).squeeze(
+        -2
+    )
 
 
 def project(returns: Tensor, probabilities: Tensor, support: Tensor) -> Tensor:

@@ -86,7 +86,7 @@ def test_double_q_target(double_q, mask, target):
     for network, values in ((algorithm.policy.network, [1.0, 2.0]), (algorithm.target.module, [10.0, 4.0])):
         network.head.dense0.bias.data.copy_(tensor(values))
     batch = {"obs0": torch.zeros(2, 1, 1), "action": tensor([0]), "reward": tensor([1.0]), "discount": tensor([0.5])}
-    batch |= {"weight": tensor([1.0]), "learning_rate": tensor(0.0), "tau": tensor(0.0)}
+    batch |= {"weight": tensor([1.0]), "learning_rate": tensor(0.0)}
     batch |= {} if mask is None else {"mask": tensor([[[False, True]], [mask]])}
     assert algorithm.update(batch)["priority"].item() == target - 1
 
