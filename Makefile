@@ -27,7 +27,6 @@ lint: .venv/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/mypy --follow-imports=silent examples/*.py
 	$(BIN)/lint-imports --no-logo
 	PYTHON=$(PYTHON) proto/generate.sh --check
 

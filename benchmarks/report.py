@@ -134,7 +134,7 @@ def draw_curves() -> None:
                 steps, returns = zip(*row["curve"], strict=True)
                 label = None if index else task.agent
                 axes.plot([x / 1000 for x in steps], returns, color=colours[task.agent], lw=1, alpha=0.7, label=label)
-        axes.set(title=name, xlabel="thousand steps", ylabel="evaluation return")
+        axes.set(title=name, xlabel="thousand steps", xscale="log", ylabel="evaluation return")
         axes.legend(fontsize="small", loc="lower right")
     figure.savefig(DOCS / "curves.png", dpi=90)
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 Image = NDArray[np.uint8]
 
 
-class Catch(gym.Env[Image, int]):
+class Catch(gym.Env[Image, np.int64]):
     """The reward is 1 for a catch and -1 for a miss, and `info["is_success"]` says which it was."""
 
     def __init__(self, size: int = 10) -> None:
@@ -25,8 +25,8 @@ class Catch(gym.Env[Image, int]):
         self.ball_row, self.ball_column, self.paddle = 0, int(self.np_random.integers(self.size)), self.size // 2
         return self._image(), {}
 
-    def step(self, action: int) -> tuple[Image, float, bool, bool, dict[str, Any]]:
-        self.paddle = min(max(self.paddle + action, 0), self.size - 1)
+    def step(self, action: np.int64) -> tuple[Image, float, bool, bool, dict[str, Any]]:
+        self.paddle = min(max(self.paddle + int(action), 0), self.size - 1)
         self.ball_row += 1
         if self.ball_row < self.size - 1:
             return self._image(), 0.0, False, False, {}
