@@ -186,7 +186,7 @@ def test_a_mask_is_obeyed_in_targets_and_losses(algo):
     rig.counters.updates = 1
     batch = rig.batch()
     assert not batch["mask"].all()
-    one, other = (batch | {"mask": (torch.arange(4) == only).expand_as(batch["mask"])} for only in (0, 1))
+    one, other = (batch | {"mask": (torch.arange(4) // 2 == half).expand_as(batch["mask"])} for half in (0, 1))
     assert changed(after_update(rig, one), after_update(rig, other))
 
 
