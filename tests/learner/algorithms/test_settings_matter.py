@@ -57,7 +57,7 @@ OTHER = {
     "replay_capacity": 40,
     "return_range": [-3, 3],
     "rho_clip": 0.5,
-    "rollout_envs": 1,
+    "rollout_envs": 4,
     "rollout_steps": 4,
     "sequence_steps": 2,
     "smoothing_clip": 0.01,
