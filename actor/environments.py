@@ -11,6 +11,7 @@ import gymnasium as gym
 
 from greenroom.actor.describe import Env
 from greenroom.common.errors import UsageError
+from greenroom.common.extras import missing_extra
 from greenroom.common.imports import import_object, import_source
 
 EnvFactory = Callable[[int], Env]
@@ -75,8 +76,8 @@ def _make(env_id: str, /, **env_args: Any) -> Env:
         return gym.make(env_id, **({"disable_env_checker": True} | env_args))
     except gym.error.DependencyNotInstalled as error:
         extra = next((extra for word, extra in _EXTRAS.items() if word in str(error).lower()), None)
-        cure = f"Run: pip install 'greenroom[{extra}]'" if extra else str(error)
-        raise UsageError(f"{env_id} needs a package that is not installed. {cure}") from None
+        unknown = UsageError(f"{env_id} needs a package that is not installed. {error}")
+        raise (missing_extra(env_id, extra) if extra else unknown) from None
     except gym.error.Error as error:
         if env_id in gym.registry:
             raise
@@ -89,9 +90,7 @@ def _make_atari(env_id: str, /, **env_args: Any) -> Env:
     try:
         import ale_py
     except ImportError:
-        raise UsageError(
-            f"{env_id} needs a package that is not installed. Run: pip install 'greenroom[atari]'"
-        ) from None
+        raise missing_extra(env_id, "atari") from None
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     frame_skip = env_args.pop("frameskip", 4)
     return gym.wrappers.AtariPreprocessing(_make(env_id, frameskip=1, **env_args), frame_skip=frame_skip)

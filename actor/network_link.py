@@ -5,7 +5,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from greenroom.actor.link import RunOver
@@ -34,7 +34,7 @@ class NetworkLink:
         self._orders, self._say = orders, say
         self._who = {"actor_id": orders.actor_id, "name": f"{socket.gethostname()}/{os.getpid()}"}
         self._client: Client | None = None
-        self._watcher: Watcher | None = None
+        self._watcher: Watcher[Published] | None = None
         self._outbox = Outbox(self._who["actor_id"])
         self._request = control.AdmitRequest(actor_id=self._who["actor_id"], name=self._who["name"])
         self._reply = data.Reply()
@@ -147,9 +147,10 @@ class NetworkLink:
     def _enter(self) -> control.Admission:
         self._request.acknowledged = self._outbox.acknowledged
         admission: control.Admission = self._insist("Admit", self._request)
-        assert self._client is not None
-        self._watcher, self._reply = Watcher(self._client, self._request.run_id), data.Reply()
-        self._outbox.connect(self._client.address.host, admission)
+        client, request = self._client, control.WatchRequest(run_id=self._request.run_id)
+        assert client is not None
+        self._watcher, self._reply = Watcher(lambda: nullcontext(client), request, lambda x: x), data.Reply()
+        self._outbox.connect(client.address.host, admission)
         if self._env_settings not in (None, admission.env_settings):
             self._outbox.flush(FLUSH_SECONDS)
             raise Outdated

@@ -57,6 +57,25 @@ def actors() -> str:
     )
 
 
+def followers() -> str:
+    (delay,), rounds = Ledger("followers").rows(trial="delay"), Ledger("followers").rows(trial="cost")
+    costs = [1 - row["followed"] / row["alone"] for row in rounds]
+    received = median(row["snapshots_per_second"] for row in rounds)
+    lines = [
+        (
+            f"From publishing to acting, {len(delay['ms'])} snapshots",
+            f"**{delay['median_ms']:g} ms**",
+            f"{min(delay['ms']):g} to {max(delay['ms']):g} ms",
+        ),
+        (
+            f"Update rate lost to 100 followers, at {received:.1f} snapshots a second each",
+            f"**{median(costs):.0%}**",
+            ", ".join(f"{cost:.0%}" for cost in costs),
+        ),
+    ]
+    return table(("What", "Median", "Spread"), lines)
+
+
 def memory() -> str:
     lines = [
         (
@@ -140,6 +159,6 @@ def draw_curves() -> None:
 
 
 if __name__ == "__main__":
-    tables = {part.__name__: part() for part in (scores, updates, actors, memory, atari, faults)}
+    tables = {part.__name__: part() for part in (scores, updates, actors, followers, memory, atari, faults)}
     (DOCS / "benchmarks.md").write_text(filled("benchmarks.md", tables), encoding="utf-8")
     draw_curves()

@@ -57,7 +57,7 @@ class Client:
         try:
             return method(request, timeout=seconds, metadata=self.metadata)
         except grpc.RpcError as error:
-            raise self._explain(error) from None
+            raise self.explain(error) from None
 
     def status(self) -> control.Status:
         status: control.Status = self.call(self.run.GetStatus, control.StatusRequest())
@@ -71,7 +71,7 @@ class Client:
         except grpc.RpcError as error:
             if error.code() == grpc.StatusCode.NOT_FOUND:
                 return None
-            raise self._explain(error) from None
+            raise self.explain(error) from None
 
     def close(self) -> None:
         self._channel.close()
@@ -82,7 +82,7 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _explain(self, error: grpc.RpcError) -> GreenroomError:
+    def explain(self, error: grpc.RpcError) -> GreenroomError:
         if error.code() in _REFUSALS:
             return RefusedError(printable(error.details() or "", 2000))
         if error.code() == grpc.StatusCode.UNIMPLEMENTED:

@@ -1,8 +1,9 @@
 """What both ends of the protocol agree on beyond the .proto files: timing, limits, and snapshots in parts."""
 
+import time
 import zlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from greenroom.common.errors import MalformedError
@@ -20,6 +21,7 @@ MAX_INFO_KEYS = 32
 MAX_INFO_KEY_LENGTH = 64
 MAX_SNAPSHOT_BYTES = 1 << 31
 PART_BYTES = 1 << 20
+LONGEST_INTERVAL_SECONDS = 3600
 
 _KEEPALIVE = [
     ("grpc.keepalive_time_ms", 2_000),
@@ -49,6 +51,8 @@ class Published:
     run_id: str
     version: int
     data: bytes
+    published_at: float = field(default_factory=time.monotonic, compare=False)
+    """On this machine's monotonic clock."""
 
     @cached_property
     def parts(self) -> list[SnapshotPart]:
@@ -68,8 +72,10 @@ class Published:
 def assemble(parts: Iterable[SnapshotPart]) -> Iterator[Published]:
     """The whole snapshots in a stream of parts."""
     pieces: list[bytes] = []
-    size = 0
+    size, published_at = 0, 0.0
     for part in parts:
+        if not pieces:
+            published_at = time.monotonic() - part.age_seconds
         if part.total_bytes > MAX_SNAPSHOT_BYTES:
             raise MalformedError(
                 f"a snapshot of {part.total_bytes:,} bytes is past the limit of {MAX_SNAPSHOT_BYTES:,}"
@@ -80,5 +86,5 @@ def assemble(parts: Iterable[SnapshotPart]) -> Iterator[Published]:
             data = b"".join(pieces)
             if size != part.total_bytes or zlib.crc32(data) != part.checksum:
                 raise MalformedError(f"snapshot {part.version} does not match its checksum")
-            yield Published(part.run_id, part.version, data)
+            yield Published(part.run_id, part.version, data, published_at)
             pieces, size = [], 0

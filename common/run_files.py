@@ -1,7 +1,10 @@
 """The files of a run folder."""
 
+from greenroom.common.errors import UsageError
+
 CONFIG = "config.toml"
 METRICS = "metrics.jsonl"
+EVENTS = "events.out.tfevents"
 SUMMARY = "summary.json"
 POLICIES = {"best": "best.safetensors", "last": "last.safetensors"}
 CHECKPOINTS = "checkpoints"
@@ -12,3 +15,9 @@ LOCK = ".lock"
 # These are there only while a learner is live.
 ADDRESS = "address"
 TOKEN = "token.json"
+
+
+def is_best(which: object) -> bool:
+    if which not in ("best", "last"):
+        raise UsageError(f"which should be 'best' or 'last', not {which!r}.")
+    return which == "best"

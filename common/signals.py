@@ -13,9 +13,13 @@ class Interrupted(KeyboardInterrupt):
 
 
 class StopRequest:
-    """The first signal that came, if one has."""
-
     number: int | None = None
+    """The first signal that came, if one has."""
+    by_the_caller = False
+
+    @property
+    def is_made(self) -> bool:
+        return self.number is not None or self.by_the_caller
 
 
 @contextmanager

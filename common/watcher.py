@@ -1,48 +1,98 @@
 """Keeping a run's newest snapshot at hand."""
 
 import threading
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any, Generic, TypeVar
 
 import grpc
 
-from greenroom.common.client import Client
-from greenroom.common.errors import MalformedError
+from greenroom.common.client import RETRY_SECONDS, Client
+from greenroom.common.errors import GreenroomError, MalformedError, RunError
 from greenroom.common.protocol import Published, assemble
 from greenroom.proto.control_pb2 import WatchRequest
 
-RETRY_SECONDS = 0.2
+T = TypeVar("T")
+
+LONGEST_PAUSE_SECONDS = 1.0
 
 
-class Watcher:
-    """Reads the stream of snapshots in the background, and opens it again whenever it breaks."""
+class Watcher(Generic[T]):
+    """Reads the stream of snapshots in the background, and opens it again whenever it breaks.
 
-    def __init__(self, client: Client, run_id: str) -> None:
-        self._client, self._run_id = client, run_id
-        self._newest: Published | None = None
-        self._changed = threading.Condition()
-        self._closed = threading.Event()
-        threading.Thread(target=self._watch, name="snapshots", daemon=True).start()
+    It stays with the run of the request, or else with that of its first snapshot. `prepare` runs in the background too.
+    """
 
-    def wait_for(self, min_version: int, seconds: float) -> Published | None:
-        def good_enough() -> Published | None:
-            return self._newest if self._newest is not None and self._newest.version >= min_version else None
+    def __init__(
+        self,
+        connect: Callable[[], AbstractContextManager[Client]],
+        request: WatchRequest,
+        prepare: Callable[[Published], T],
+    ) -> None:
+        self._connect, self._request, self._prepare = connect, request, prepare
+        self.newest: T | None = None
+        self.version = 0
+        self.connected = self.run_finished = False
+        self.problem: GreenroomError | None = None
+        """Why the stream is broken."""
+        self._changed, self._closed = threading.Condition(), threading.Event()
+        self._stream: Any = None
+        self._thread = threading.Thread(target=self._watch, name="snapshots", daemon=True)
+        self._thread.start()
+
+    def wait_for(self, min_version: int, seconds: float | None, give_up: Callable[[], bool] = bool) -> T | None:
+        """None if the time runs out, the watcher is closed or `give_up` says so."""
+
+        def has_come() -> bool:
+            return self.newest is not None and self.version >= min_version
 
         with self._changed:
-            return self._changed.wait_for(good_enough, seconds)
+            self._changed.wait_for(lambda: has_come() or self._closed.is_set() or give_up(), seconds)
+            return self.newest if has_come() else None
 
-    def close(self) -> None:
-        """The thread ends once the client is closed too."""
-        self._closed.set()
+    def close(self, wait_seconds: float = 0.0) -> None:
+        with self._changed:
+            self._closed.set()
+            if self._stream is not None:
+                self._stream.cancel()
+            self._changed.notify_all()
+        if wait_seconds and threading.current_thread() is not self._thread:
+            self._thread.join(wait_seconds)
 
     def _watch(self) -> None:
-        while not self._closed.is_set():
-            with suppress(grpc.RpcError, MalformedError, ValueError):  # ValueError is how gRPC says "closed"
-                for published in assemble(
-                    self._client.run.WatchSnapshots(WatchRequest(), metadata=self._client.metadata)
-                ):
-                    if published.run_id != self._run_id:
-                        break
-                    with self._changed:
-                        self._newest = published
-                        self._changed.notify_all()
-            self._closed.wait(RETRY_SECONDS)
+        pause = 0.0
+        while not self._closed.wait(pause):
+            before, problem = self.version, None
+            try:
+                with self._connect() as client:
+                    self._read(client)
+            except GreenroomError as error:
+                problem = error
+            except (MalformedError, ValueError) as error:  # ValueError is how gRPC says that the channel is closed
+                problem = RunError(f"Cannot use what the learner sent: {error}.")
+            with self._changed:
+                self.connected, self.problem = False, problem
+                self.run_finished |= problem is None
+                self._changed.notify_all()
+            pause = RETRY_SECONDS if self.version != before else min(pause + RETRY_SECONDS, LONGEST_PAUSE_SECONDS)
+
+    def _read(self, client: Client) -> None:
+        with self._changed:
+            if self._closed.is_set():
+                return
+            self._stream = stream = client.run.WatchSnapshots(self._request, metadata=client.metadata)
+        try:
+            if any(key == "greenroom-run" for key, _ in stream.initial_metadata() or ()):
+                self.connected, self.problem = True, None
+            for published in assemble(stream):
+                if self._request.run_id not in ("", published.run_id):
+                    raise MalformedError("it belongs to another run")
+                self._request.run_id, prepared = published.run_id, self._prepare(published)
+                with self._changed:
+                    self.run_finished &= published.version == self.version  # or it has been extended
+                    self.newest, self.version = prepared, published.version
+                    self._changed.notify_all()
+        except grpc.RpcError as error:
+            raise (RunError("It was closed.") if self._closed.is_set() else client.explain(error)) from None
+        finally:
+            stream.cancel()

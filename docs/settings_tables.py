@@ -1,34 +1,14 @@
 """The tables of settings.md, from the settings' own docstrings: `python -m docs.settings_tables`."""
 
-import ast
-import inspect
 import json
 from collections import defaultdict
-from functools import cache
-from itertools import pairwise
-from typing import get_args
 
 from pydantic import BaseModel
 
 from docs.tables import DOCS, filled, table
 from greenroom.learner.algorithms.registry import ALGORITHMS
+from greenroom.learner.glossary import meaning
 from greenroom.learner.settings import RunSettings
-
-
-@cache
-def statements(owner: type) -> list[ast.stmt]:
-    (definition,) = ast.parse(inspect.getsource(owner)).body
-    assert isinstance(definition, ast.ClassDef)
-    return definition.body
-
-
-def meaning(model: type[BaseModel], key: str) -> str:
-    choices = [f"`{x}`" for x in get_args(model.model_fields[key].annotation) if isinstance(x, str)]
-    for owner in model.__mro__[: model.__mro__.index(BaseModel)]:
-        for field, after in pairwise(statements(owner)):
-            if isinstance(field, ast.AnnAssign) and ast.unparse(field.target) == key and isinstance(after, ast.Expr):
-                return str(ast.literal_eval(after.value)) + (f" One of {', '.join(choices)}." if choices else "")
-    raise LookupError(f"{key} has no docstring")
 
 
 def default(model: type[BaseModel], key: str) -> str:

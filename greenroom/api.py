@@ -3,19 +3,22 @@
 import json
 import os
 import signal
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from greenroom.common import run_files
+from greenroom.common.metrics import read_metrics
 
 if TYPE_CHECKING:
+    from greenroom.followed_policy import FollowedPolicy
     from greenroom.scoring import Scores
     from greenroom.trained_policy import TrainedPolicy
 
 Source = str | os.PathLike[str]
 
-_FLAGS = ("algo", "steps", "seed", "device")  # for which None means "not given"
+_FLAGS = ("algo", "steps", "seed", "device", "init_from")  # for which None means "not given"
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Run:
     @property
     def metrics(self) -> list[dict[str, Any]]:
         """The lines of metrics.jsonl."""
-        return [json.loads(line) for line in (self.dir / run_files.METRICS).read_text(encoding="utf-8").splitlines()]
+        return list(read_metrics(self.dir))
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -55,12 +58,14 @@ def train(
     credentials: Source | None = None,
     insecure: bool = False,
     quiet: bool = False,
+    on_metrics: Callable[[dict[str, Any]], object] | None = None,
     **settings: Any,
 ) -> Run:
     """Train an agent, as `greenroom train` does, and return its run. Ctrl-C saves the policy and returns too.
 
     `env` is an id, `package.module:Id`, `path/to/file.py:Name`, a class, a factory or an instance. Any setting can be
-    a keyword argument: `steps`, `seed`, `device`, `stop_at_return`, `gamma`, `env_args={...}` and so on.
+    a keyword argument: `steps`, `seed`, `device`, `stop_at_return`, `init_from`, `gamma`, `env_args={...}` and so on.
+    `on_metrics` is called with each line of metrics, and stops the run by returning False.
     """
     from greenroom.display import Display, default_display
     from greenroom.env_names import TRAINED_HERE, name_env
@@ -84,6 +89,7 @@ def train(
         bind=bind,
         data_port=data_port,
         insecure=insecure,
+        on_metrics=on_metrics,
     )
     outcome = launch(request, display)
     if named.local is not None:
@@ -100,10 +106,31 @@ def load(
 
     A policy with an encoder of its own needs `allow_imports=True`, since loading it runs the code that it names.
     """
-    from greenroom.sources import find_snapshot
-    from greenroom.trained_policy import TrainedPolicy
+    from greenroom.common.sources import find_snapshot
+    from greenroom.trained_policy import Built, TrainedPolicy
 
-    return TrainedPolicy(*find_snapshot(os.fspath(source), which, allow_imports, credentials))
+    snapshot, may_import_env = find_snapshot(os.fspath(source), which, allow_imports, credentials)
+    return TrainedPolicy(Built.of(snapshot), may_import_env)
+
+
+def follow(
+    learner: Source,
+    which: str = "last",
+    *,
+    hold: bool = False,
+    timeout: float | None = 30.0,
+    min_interval: float = 0.1,
+    allow_imports: bool = False,
+    credentials: Source | None = None,
+) -> "FollowedPolicy":
+    """The policy of a live learner, at `HOST:PORT` or in a run folder, kept current in the background.
+
+    It waits `timeout` seconds for a first snapshot, and takes at most one every `min_interval` seconds. `which="best"`
+    follows the best evaluated one. With `hold`, new weights act only from the next `reset()`.
+    """
+    from greenroom.followed_policy import FollowedPolicy
+
+    return FollowedPolicy(os.fspath(learner), which, hold, min_interval, timeout, credentials, allow_imports)
 
 
 def evaluate(
@@ -114,9 +141,10 @@ def evaluate(
     seed: int = 0,
     env_args: dict[str, Any] | None = None,
     max_steps: int | None = None,
+    video: Source | None = None,
 ) -> "Scores":
-    """Play greedy episodes, by default in the env that the policy was trained in."""
+    """Play greedy episodes, by default in the env that the policy was trained in. `video` gets the first three."""
     from greenroom.scoring import score
 
     loaded = load(policy) if isinstance(policy, str | os.PathLike) else policy
-    return score(loaded, env, env_args or {}, episodes, seed, max_steps)
+    return score(loaded, env, env_args or {}, episodes, seed, max_steps, None if video is None else Path(video))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from greenroom.common.errors import UsageError
-from greenroom.common.values import parse_value, read_config
+from greenroom.common.values import parse_assignments, parse_value, read_config
 
 PREFIX = "env_args."
 
@@ -21,12 +21,16 @@ def gather(config: str | os.PathLike[str] | None, *layers: dict[str, Any]) -> di
             if key.startswith(PREFIX):
                 _merge(given, reduce(lambda inner, name: {name: inner}, reversed(key.split(".")), value))
             elif key != "env_args":
-                given[key] = os.fspath(value) if isinstance(value, Path) else value
+                given[key] = os.fspath(value) if isinstance(value, os.PathLike) else value
             elif isinstance(value, dict):
                 _merge(given["env_args"], value)
             else:
                 raise UsageError(f"env_args cannot be {value!r:.80}. Set each as env_args.NAME=VALUE.")
     return given
+
+
+def from_flags(config: Path | None, assignments: list[str] | None, **options: str | None) -> dict[str, Any]:
+    return gather(config, parse_assignments(assignments or []), {k: x for k, x in options.items() if x is not None})
 
 
 def _merge(table: dict[str, Any], more: dict[str, Any]) -> None:

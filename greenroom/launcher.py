@@ -44,6 +44,7 @@ class Launch:
     data_port: int | None = None
     credentials: Path | None = None
     insecure: bool = False
+    on_metrics: Callable[[dict[str, Any]], object] | None = None
 
 
 class Outcome(NamedTuple):
@@ -51,6 +52,24 @@ class Outcome(NamedTuple):
     run_id: str
     signal: int | None
     """The one that interrupted the run."""
+
+
+class _Tracker:
+    """The user's callback. Whether it says False or raises, the run stops in good order first."""
+
+    def __init__(self, callback: Callable[[dict[str, Any]], object] | None, stop: StopRequest) -> None:
+        self._callback, self._stop = callback, stop
+        self.error: Exception | None = None
+
+    def __call__(self, line: dict[str, Any]) -> None:
+        if self._callback is None or self.error is not None:
+            return
+        try:
+            answer = self._callback(line)
+        except Exception as error:
+            self.error, answer = error, False
+        if type(answer).__name__ == "bool" and not answer:  # NumPy's too
+            self._stop.by_the_caller = True
 
 
 def launch(request: Launch, display: Display) -> Outcome:
@@ -62,7 +81,9 @@ def launch(request: Launch, display: Display) -> Outcome:
             actors.start(min(usable_cores(), 1 if request.actors is None else request.actors))
         from greenroom.learner.lifetime import begin_lifetime
 
-        with begin_lifetime(request.given, request.run_dir, request.resume, display) as lifetime:
+        tracker = _Tracker(request.on_metrics, stop)
+        with begin_lifetime(request.given, request.run_dir, request.resume, display, request.credentials) as lifetime:
+            lifetime.on_metrics = tracker
             count = _actor_count(request, lifetime)
             if lifetime.finished_before:
                 goal = "" if lifetime.plan.run.stop_at_return is None else " and --stop-at-return"
@@ -73,6 +94,8 @@ def launch(request: Launch, display: Display) -> Outcome:
             elif not lifetime.finished_before:
                 actors.close()
                 _run_here(request, lifetime, stop)
+    if tracker.error is not None:
+        raise tracker.error
     if stop.number is not None and not lifetime.has_begun:
         raise Interrupted(stop.number)
     return Outcome(lifetime.folder.path, lifetime.run_id, None if lifetime.is_over else stop.number)
@@ -92,7 +115,7 @@ def _serve(
 
     def on_death(death: Death) -> None:
         actor_id, error, _, final = death
-        learner.leave(LeaveRequest(actor_id=actor_id))
+        learner.leave(LeaveRequest(actor_id=actor_id, died=True))
         if isinstance(error, UsageError) or (actors.is_idle and not learner.fleet.live):
             raise error
         lifetime.notices.now_and_then("death", f"{error}\n{'Going on without it.' if final else 'Starting it again.'}")
@@ -102,7 +125,7 @@ def _serve(
             actors.look(lambda text: None, on_death)
             if request.patience_seconds is not None and lifetime.lonely_seconds > request.patience_seconds:
                 raise RunError(f"No actor has come in {request.patience_seconds:g} s.")
-        return stop.number is None
+        return not stop.is_made
 
     with (
         lifetime.running(count, credits_per_actor=2) as learner,
@@ -130,7 +153,7 @@ def _run_here(request: Launch, lifetime: "Lifetime", stop: StopRequest) -> None:
 
     def carry_on() -> bool:
         lifetime.tick()
-        return stop.number is None
+        return not stop.is_made
 
     with lifetime.running(0, credits_per_actor=1) as learner:
         lifetime.restore()
@@ -148,6 +171,8 @@ def _check(request: Launch) -> None:
         raise UsageError("--resume needs the --run-dir of the run to continue.")
     if not request.resume and not request.given.get("env"):
         raise UsageError("Name an env, as in: greenroom train CartPole-v1")
+    if not (request.on_metrics is None or callable(request.on_metrics)):
+        raise UsageError(f"on_metrics should be a function of one line of metrics, not {request.on_metrics!r:.80}.")
     if request.insecure and request.credentials:
         raise UsageError("--insecure means no credentials. Pass one of the two.")
 

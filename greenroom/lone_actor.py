@@ -27,6 +27,7 @@ def act(orders: Orders, say: Callable[[str], None]) -> None:
         bad_input = isinstance(error, UsageError)
         is_news = final and about_env and not (bad_input and (orders.env or orders.env_args))  # or it is its own
         leaving = control.LeaveRequest(actor_id=actor_id, error=str(error) if is_news else "", bad_input=bad_input)
+        leaving.died = True
         with suppress(GreenroomError), Client.find(orders.learner, orders.credentials) as client:
             client.call(client.actors.Leave, leaving, LAST_WORD_SECONDS)
         if final:

@@ -2,27 +2,33 @@
 
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from greenroom.actor.describe import describe, mask_finder
+from greenroom.actor.describe import Env, describe, mask_finder
 from greenroom.actor.env_group import EnvGroup
 from greenroom.actor.environments import env_factory
-from greenroom.actor.evaluation import play
+from greenroom.actor.evaluation import Played, play
 from greenroom.actor.recorder import reset
 from greenroom.common.errors import UsageError, printable
+from greenroom.common.intervals import bootstrap_interval
 from greenroom.env_names import TRAINED_HERE
+from greenroom.filming import check_video, filming, rendering_env
 from greenroom.given import whole_number
 from greenroom.trained_policy import TrainedPolicy
 
 MOST_ENVS = 10
 MOST_EPISODES = 1_000_000
+FILMED_EPISODES = 3
 
 
 @dataclass(frozen=True)
 class Scores:
     mean_return: float
+    interval: tuple[float, float] | None
+    """A 95% bootstrap interval for the mean; None for a single episode."""
     std_return: float
     mean_length: float
     episodes: int
@@ -39,10 +45,16 @@ class Scores:
 
 
 def score(
-    policy: TrainedPolicy, env: Any, env_args: dict[str, Any], episodes: int, seed: int, max_steps: int | None
+    policy: TrainedPolicy,
+    env: Any,
+    env_args: dict[str, Any],
+    episodes: int,
+    seed: int,
+    max_steps: int | None,
+    video: Path | None,
 ) -> Scores:
     """The run's own env arguments apply unless another env is given."""
-    info = policy._info
+    info, module, _ = policy._current()
     episodes, seed = whole_number("episodes", episodes, 1, MOST_EPISODES), whole_number("seed", seed)
     max_steps = None if max_steps is None else whole_number("max_steps", max_steps, 1)
     own = env is None or env == info.env
@@ -58,22 +70,34 @@ def score(
             "Name it with --env or env=, or pass --allow-imports, or allow_imports=True to greenroom.load."
         )
     instance = not isinstance(env, type) and hasattr(env, "step")
-    factory = env_factory((lambda: env) if instance else env or info.env, (info.env_args if own else {}) | env_args)
-    with ExitStack() as cleanup:
-        envs = [env if instance else cleanup.enter_context(factory(0))]
-        with suppress(Exception):  # some envs can exist only once
-            while len(envs) < min(episodes, 1 if instance or envs[0].render_mode == "human" else MOST_ENVS):
-                envs.append(cleanup.enter_context(factory(len(envs))))
+    source, env_args = (lambda: env) if instance else env or info.env, (info.env_args if own else {}) | env_args
+
+    def play_in(envs: list[Env], count: int) -> Played:
         find_mask = mask_finder(envs[0], *reset(envs[0], seed))
         spaces = describe(envs[0], masked=find_mask is not None)
         if spaces != info.policy.spaces:
             raise UsageError(f"This env differs from the policy's: {info.policy.spaces.difference(spaces)}.")
         group = EnvGroup(envs, spaces, find_mask if spaces.masked else None)
-        played, capped, faults = play(policy._module, group, episodes, seed, max_steps or info.eval_max_steps)
+        return play(module, group, count, seed, max_steps or info.eval_max_steps)
+
+    if video is not None:  # an episode depends on its seed alone, so these are the first of those that are scored
+        check_video(video)
+        with ExitStack() as cleanup:
+            shown = env if instance else cleanup.enter_context(rendering_env(source, env_args))
+            play_in([cleanup.enter_context(filming(shown, info.policy.spaces, video))], min(episodes, FILMED_EPISODES))
+    factory = env_factory(source, {} if instance else env_args)
+    with ExitStack() as cleanup:
+        envs = [env if instance else cleanup.enter_context(factory(0))]
+        with suppress(Exception):  # some envs can exist only once
+            while len(envs) < min(episodes, 1 if instance or envs[0].render_mode == "human" else MOST_ENVS):
+                envs.append(cleanup.enter_context(factory(len(envs))))
+        played, capped, faults = play_in(envs, episodes)
     returns = [episode.score for episode in played]
+    ends = bootstrap_interval(np.array(returns)) if len(returns) > 1 else None
     keys = sorted({key for episode in played for key in episode.info})
     return Scores(
         mean_return=float(np.mean(returns)),
+        interval=None if ends is None else (float(ends[0]), float(ends[1])),
         std_return=float(np.std(returns)),
         mean_length=float(np.mean([episode.length for episode in played])),
         episodes=len(played),

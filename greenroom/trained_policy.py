@@ -1,75 +1,90 @@
 """A policy for the user's own programs."""
 
-from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from greenroom.common.boundary import MASK_KEY, ActionCaster, MismatchError, allows_an_action, read_leaf, read_mask
+from greenroom.batches import read_batch
+from greenroom.common.boundary import ActionCaster, MismatchError
 from greenroom.common.errors import MalformedError, UsageError
-from greenroom.common.snapshots import Snapshot
-from greenroom.common.spaces import Arrays
+from greenroom.common.policies.base import Policy
+from greenroom.common.preprocessing import Tensors
+from greenroom.common.snapshots import Snapshot, SnapshotInfo
+
+
+class Built(NamedTuple):
+    """Nothing in it changes once it is made."""
+
+    info: SnapshotInfo
+    module: Policy
+    published_at: float = 0.0
+
+    @classmethod
+    def of(cls, snapshot: Snapshot) -> "Built":
+        try:
+            return cls(snapshot.info, snapshot.build())
+        except MalformedError as error:
+            raise UsageError(f"Cannot load the policy: {error}.") from None
 
 
 class TrainedPolicy:
-    """Call it with one raw observation, and it returns the greedy action in the form that the env takes."""
+    """Call it with a raw observation or a batch of them, and it returns greedy actions that the env takes."""
 
-    def __init__(self, snapshot: Snapshot, may_import_env: bool = False) -> None:
-        self._info, self._may_import_env = snapshot.info, may_import_env
-        try:
-            self._module = snapshot.build()
-        except MalformedError as error:
-            raise UsageError(f"Cannot load the policy: {error}.") from None
-        self._spaces = snapshot.info.policy.spaces
+    def __init__(self, built: Built, may_import_env: bool = False) -> None:
+        self._built, self._may_import_env = built, may_import_env
+        self._spaces = built.info.policy.spaces
         self._cast = ActionCaster(self._spaces.actions)
-        self.reset()
+        self._state: Tensors = {}
+        self._first: torch.Tensor | None = None
 
     @property
     def version(self) -> int:
         """Rises with every snapshot of its run."""
-        return self._info.version
+        return self._current().info.version
 
     @property
     def env_steps(self) -> int:
         """The steps that its run had taken."""
-        return self._info.env_steps
+        return self._current().info.env_steps
 
-    def reset(self) -> None:
-        """Call at an episode's start. It clears the memory of a recurrent or frame-stacking policy."""
-        self._state, self._first = self._module.initial_state(1), True
+    def reset(self, envs: Any = None) -> None:
+        """Call at an episode's start. It clears the memory of a recurrent, latent or frame-stacking policy.
+
+        For a batch, `envs` has a truth value for each env, and only those that are true start anew.
+        """
+        if envs is None:
+            self._state, self._first = {}, None
+            return
+        starting = np.asarray(envs)
+        if starting.dtype != bool or starting.ndim != 1 or (self._first is not None and len(self._first) != len(envs)):
+            raise UsageError(f"reset() takes a truth value for each env of the batch, not {envs!r:.80}.")
+        if self._first is not None:
+            self._first = self._first | torch.tensor(starting)
 
     @torch.inference_mode()
     def __call__(self, observation: Any, mask: Any = None) -> Any:
         """`mask` says which actions are allowed. One under the observation's `action_mask` key is found unasked."""
         try:
-            row = self._row(observation, mask)
+            rows, is_batch = read_batch(observation, mask, self._spaces)
         except MismatchError as error:
             raise UsageError(f"The policy cannot act on this: {error}.") from None
         except FloatingPointError as error:
             raise UsageError(f"The policy cannot act on this: {error} holds NaN or infinity.") from None
-        tensors = {name: torch.from_numpy(array[None]) for name, array in row.items()}
-        action, _, self._state = self._module.forward(tensors, torch.tensor([self._first]), self._state)
-        self._first = False
-        return self._cast(self._module.scale.forward(action).numpy())[0]
+        module, count, first, state = self._current().module, len(rows["obs0"]), self._first, self._state
+        if first is None:
+            first, state = torch.ones(count, dtype=torch.bool), module.initial_state(count)
+        elif len(first) != count:
+            raise UsageError(f"The policy remembers a batch of {len(first)}, and got {count}. Call reset() in between.")
+        action, _, state = module.forward({name: torch.from_numpy(x) for name, x in rows.items()}, first, state)
+        if state:
+            self._state, self._first = state, torch.zeros_like(first)
+        actions = self._cast(module.scale.forward(action).numpy())
+        return np.array(actions) if is_batch else actions[0]
 
     def __repr__(self) -> str:
-        return f"<greenroom policy: {self._info.algo} on {self._info.env}, after {self.env_steps:,} steps>"
+        info = self._current().info
+        return f"<greenroom policy: {info.algo} on {info.env}, after {info.env_steps:,} steps>"
 
-    def _row(self, observation: Any, mask: Any) -> Arrays:
-        row, actions = {}, self._spaces.actions
-        for name, leaf in self._spaces.observations.items():
-            row[name] = value = read_leaf(observation, leaf).astype(leaf.dtype)
-            if not np.isfinite(value).all():
-                raise FloatingPointError(leaf.label)
-            if leaf.kind == "categorical" and not leaf.in_range(value):
-                raise MismatchError(f"{leaf.label} is {value}, which is not among its {leaf}")
-        if mask is None and self._spaces.masked and isinstance(observation, Mapping):
-            mask = observation.get(MASK_KEY)
-        if mask is not None:
-            if actions.kind == "box":
-                raise MismatchError("a mask does not apply to continuous actions")
-            row["mask"] = read_mask(mask, actions)
-            if not allows_an_action(row["mask"], actions):
-                raise MismatchError("the mask allows no action")
-        return row
+    def _current(self) -> Built:
+        return self._built

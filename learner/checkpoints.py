@@ -49,7 +49,7 @@ class Checkpoint:
 
 
 def save_checkpoint(folder: RunFolder, checkpoint: Checkpoint) -> None:
-    earlier, content = _paths(folder), FORMAT.pack(checkpoint.info, checkpoint.arrays)
+    earlier, content = _paths(folder.path), FORMAT.pack(checkpoint.info, checkpoint.arrays)
     number = int(earlier[-1].stem) + 1 if earlier else 1
     folder.write(f"{run_files.CHECKPOINTS}/{number:010d}.safetensors", content)
     for path in earlier[: 1 - KEPT]:
@@ -57,20 +57,26 @@ def save_checkpoint(folder: RunFolder, checkpoint: Checkpoint) -> None:
 
 
 def load_checkpoint(folder: RunFolder, say: Callable[[str], None]) -> Checkpoint | None:
-    """The newest one that is whole; None if the run has not begun."""
+    """The one to resume from; None if the run has not begun."""
+    checkpoint = newest_checkpoint(folder.path, say)
+    if checkpoint is None and folder.used:
+        raise UsageError(f"{folder.path} holds no whole checkpoint to resume from. Choose another --run-dir.")
+    return checkpoint
+
+
+def newest_checkpoint(folder: Path, say: Callable[[str], None]) -> Checkpoint | None:
+    """Of those that are whole."""
     for path in reversed(_paths(folder)):
         try:
             return Checkpoint(*FORMAT.unpack(path.read_bytes()))
         except OSError as error:
             raise DiskError("read", path, error) from None
         except NewerFormatError as error:
-            raise UsageError(f"Cannot resume from {path}: {error}.") from None
+            raise UsageError(f"Cannot use {path}: {error}.") from None
         except MalformedError as error:
             say(f"The checkpoint {path} is damaged, and is passed over: {error}.")
-    if folder.used:
-        raise UsageError(f"{folder.path} holds no whole checkpoint to resume from. Choose another --run-dir.")
     return None
 
 
-def _paths(folder: RunFolder) -> list[Path]:
-    return sorted(path for path in (folder.path / run_files.CHECKPOINTS).glob("*.safetensors") if path.stem.isdigit())
+def _paths(folder: Path) -> list[Path]:
+    return sorted(path for path in (folder / run_files.CHECKPOINTS).glob("*.safetensors") if path.stem.isdigit())

@@ -10,6 +10,8 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
 
 from greenroom.common.addresses import Address
 from greenroom.common.credentials import Credentials
@@ -17,6 +19,7 @@ from greenroom.common.errors import UsageError
 from greenroom.common.protocol import SERVER_OPTIONS, Published
 from greenroom.learner.core import Learner
 from greenroom.learner.mailbox import Mailbox
+from greenroom.learner.snapshot_streams import Topic, parts_with_age
 from greenroom.proto import control_pb2 as control
 from greenroom.proto import control_pb2_grpc as services
 
@@ -42,8 +45,7 @@ class ControlServer:
         self._learner, self._mailbox, self._credentials, self._data = learner, mailbox, credentials, data
         self._ending: control.Status | None = None
         self._ended = asyncio.Event()
-        self._latest: Published | None = None
-        self._changed, self._stopping = asyncio.Event(), asyncio.Event()
+        self._latest, self._best, self._stopping = Topic(), Topic(), asyncio.Event()
         port: Future[int] = Future()
         self._thread = threading.Thread(target=lambda: asyncio.run(self._serve(bind, port)), name="grpc", daemon=True)
         self._thread.start()
@@ -51,11 +53,14 @@ class ControlServer:
 
     def broadcast(self, snapshot: Published) -> None:
         if not self._loop.is_closed():
-            self._loop.call_soon_threadsafe(self._announce, snapshot)
+            self._loop.call_soon_threadsafe(self._latest.announce, snapshot)
+
+    def broadcast_best(self, snapshot: Published) -> None:
+        self._loop.call_soon_threadsafe(self._best.announce, snapshot)
 
     def announce_end(self, status: control.Status) -> None:
         self._ending = status
-        self._loop.call_soon_threadsafe(self._ended.set)
+        self._loop.call_soon_threadsafe(self._end)
 
     def close(self) -> None:
         self._loop.call_soon_threadsafe(self._stopping.set)
@@ -77,7 +82,7 @@ class ControlServer:
 
     async def GetStatus(self, request: control.StatusRequest, context: Context) -> control.Status:
         await self._authorize(context)
-        return await self._ask(self._learner.status, context)
+        return self._ending or await self._ask(self._learner.status, context)
 
     async def WaitForEnd(self, request: control.StatusRequest, context: Context) -> control.Status:
         await self._authorize(context)
@@ -94,21 +99,20 @@ class ControlServer:
         snapshot = await self._ask(lambda: job.held(request.version, request.best), context) if job else None
         if snapshot is None:
             await context.abort(grpc.StatusCode.NOT_FOUND, "The learner holds no such snapshot.")
-        for part in snapshot.parts:
+        for part in parts_with_age(snapshot):
             yield part
 
     async def WatchSnapshots(
         self, request: control.WatchRequest, context: Context
     ) -> AsyncIterator[control.SnapshotPart]:
         await self._authorize(context)
-        sent = None
-        while not self._stopping.is_set():
-            if self._latest is None or self._latest is sent:
-                await self._changed.wait()
-            else:
-                sent = self._latest
-                for part in sent.parts:
-                    yield part
+        if request.run_id not in ("", self._learner.run_id):
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, "The learner there has begun another run.")
+        await context.send_initial_metadata([("greenroom-run", self._learner.run_id)])
+        async for part in (self._best if request.best else self._latest).read(request.min_interval_seconds):
+            yield part
+        if self._ending is None or self._ending.status != "finished":
+            await context.abort(grpc.StatusCode.UNAVAILABLE, "The learner has stopped.")
 
     async def _authorize(self, context: Context, acting: bool = False) -> None:
         own = self._credentials
@@ -138,16 +142,21 @@ class ControlServer:
         except UsageError as error:
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error)[:2000])
 
-    def _announce(self, snapshot: Published | None) -> None:
-        self._latest = snapshot
-        self._changed.set()
-        self._changed = asyncio.Event()
+    def _end(self) -> None:
+        self._ended.set()
+        self._latest.end()
+        self._best.end()
 
     async def _serve(self, bind: Address, port: Future[int]) -> None:
         self._loop = asyncio.get_running_loop()
         server = grpc.aio.server(options=SERVER_OPTIONS)
         services.add_RunServicer_to_server(self, server)
         services.add_ActorsServicer_to_server(self, server)
+        names, checks = [x.full_name for x in control.DESCRIPTOR.services_by_name.values()], health.aio.HealthServicer()
+        for name in names:
+            await checks.set(name, health_pb2.HealthCheckResponse.SERVING)
+        health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+        reflection.enable_server_reflection([*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
         try:
             bound = _listen(server, bind, self._credentials)
         except RuntimeError:
@@ -158,8 +167,8 @@ class ControlServer:
         await server.start()
         port.set_result(bound)
         await self._stopping.wait()
-        self._announce(None)
-        self._ended.set()
+        self._end()
+        await checks.enter_graceful_shutdown()
         await server.stop(GRACE_SECONDS)
 
 

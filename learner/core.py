@@ -33,6 +33,7 @@ class Learner:
         self.error: GreenroomError | None = None
         self.finished_before = False
         """The run has nothing left to do, and actors that come are only told so."""
+        self._dispatched_at = 0.0
         self.on_start: Callable[[Job], None] = lambda job: None
 
     @property
@@ -85,7 +86,7 @@ class Learner:
         """An actor's failure ends the run if no other actor has shown that the env can work."""
         member = self.fleet.find(request.actor_id)
         if member is not None:
-            self.fleet.dismiss(member)
+            self.fleet.dismiss(member, request.died)
         if request.error and not self.over:
             text = printable(request.error, MAX_ERROR_LENGTH, lines=True)
             if not self.fleet.live and (self.job is None or member is not None):
@@ -119,8 +120,9 @@ class Learner:
 
     def dispatch(self, now: float) -> None:
         """End the leases of silent actors, and hand out the jobs that are due."""
+        self._dispatched_at = now
         for member in self.fleet.silent(now):
-            self.fleet.dismiss(member)
+            self.fleet.dismiss(member, lost=True)
             self._notices.now_and_then("silent", f"Actor {member.name} has gone silent; others get its work.")
         if self.job is not None and not self.over:
             evaluation = self.job.evaluation_due()
@@ -135,7 +137,8 @@ class Learner:
         if job is None:
             return status
         best, latest = job.evaluations.record.best, job.evaluations.record.latest
-        fields: dict[str, Any] = asdict(job.counters) | job.reports.pace(job.trainer.busy_seconds)
+        fields: dict[str, Any] = asdict(job.counters) | job.pace()
+        members = sorted(self.fleet.live.values(), key=lambda member: member.next_env_index)
         status.MergeFrom(
             control.Status(
                 status="training" if state == "waiting" and (self.fleet.live or job.catch_up_updates) else state,
@@ -144,11 +147,16 @@ class Learner:
                 total_steps=run.steps,
                 policy_version=job.publisher.latest.version,
                 replay_size=job.trainer.supply.size,
+                replay_capacity=job.trainer.supply.capacity,
+                target_updates_per_step=getattr(job.plan.algorithm, "updates_per_step", None),
+                train_curve=job.reports.train_curve.points(),
+                eval_curve=job.reports.eval_curve.points(),
+                lost_actors=self.fleet.lost,
                 seconds=job.reports.seconds,
                 train_return=job.reports.recent_return(),
                 eval_return=latest.mean_return if latest else None,
                 best_return=best.mean_return if best else None,
-                actors=[member.status() for member in sorted(self.fleet.live.values(), key=lambda x: x.next_env_index)],
+                actors=[member.status(self._dispatched_at) for member in members],
                 **fields,
             )
         )
@@ -206,5 +214,6 @@ class Learner:
             if header.columns > member.envs:
                 raise MalformedError(f"it has {header.columns} columns, from an actor with {member.envs} envs")
             member.env_steps += job.accept_chunk(header, frames)
+            member.env_faults += header.faults
         except MalformedError as error:
             self.refuse(member.name, error)

@@ -21,6 +21,7 @@ class Member:
     next_env_index: int
     acknowledged: int = 0
     env_steps: int = 0
+    env_faults: int = 0
     heard_at: float = 0.0
     credits: list[data.Credit] = field(default_factory=list)
     evaluation: data.EvaluationJob | None = None
@@ -30,10 +31,16 @@ class Member:
     def reply(self) -> data.Reply:
         return data.Reply(acknowledged=self.acknowledged, credits=self.credits, evaluation=self.evaluation)
 
-    def status(self) -> control.ActorStatus:
+    def status(self, now: float) -> control.ActorStatus:
         activity = "collecting" if self.credits else "evaluating" if self.evaluation else "waiting"
         return control.ActorStatus(
-            id=self.id, name=self.name, envs=self.envs, env_steps=self.env_steps, activity=activity
+            id=self.id,
+            name=self.name,
+            envs=self.envs,
+            env_steps=self.env_steps,
+            activity=activity,
+            silent_seconds=max(0, now - self.heard_at),
+            env_faults=self.env_faults,
         )
 
 
@@ -47,6 +54,8 @@ class Fleet:
         self._credits_per_actor = credits_per_actor
         self.live: dict[str, Member] = {}
         self.absent: dict[str, Member] = {}
+        self.lost = 0
+        """How often a member has died or gone silent."""
 
     def find(self, actor_id: str) -> Member | None:
         return self.live.get(actor_id) or self.absent.get(actor_id)
@@ -60,9 +69,9 @@ class Fleet:
             self.live = {member.id: member} | self.live
         member.heard_at = now
 
-    def dismiss(self, member: Member) -> None:
+    def dismiss(self, member: Member, lost: bool = False) -> None:
         """End its lease: its jobs go to others."""
-        self.live.pop(member.id, None)
+        self.lost += self.live.pop(member.id, None) is not None and lost
         member.credits, member.evaluation = [], None
         self.absent[member.id] = member
         if len(self.absent) > REMEMBERED_ACTORS:

@@ -18,6 +18,7 @@ from greenroom.common.values import config_text
 from greenroom.learner.checkpoints import KEPT, Checkpoint, CheckpointInfo, save_checkpoint
 from greenroom.learner.counters import Counters
 from greenroom.learner.evaluations import Evaluations
+from greenroom.learner.inheriting import Inheritance
 from greenroom.learner.journal import Journal
 from greenroom.learner.notices import Notices
 from greenroom.learner.publisher import DivergedError, Publisher
@@ -42,7 +43,10 @@ class Premises:
     device: torch.device
     reservations: Reservations
     notices: Notices
+    inheritance: Inheritance | None = None
+    on_metrics: Callable[[dict[str, Any]], None] = lambda line: None
     broadcast: Callable[[Published], None] = lambda snapshot: None
+    broadcast_best: Callable[[Published], None] = lambda snapshot: None
 
 
 class Job:
@@ -60,6 +64,8 @@ class Job:
             self.journal = Journal(path, trainer.supply.kept_columns, trainer.layout.column_bytes())
         if resumed is not None:
             self._resume(resumed)
+        elif premises.inheritance is not None:
+            self._notices.say(premises.inheritance.pass_on(trainer))
         self._redone_at_updates = self.counters.updates + trainer.supply.owed_updates
         self.publisher = Publisher(
             trainer.algorithm.policy,
@@ -69,7 +75,9 @@ class Job:
             reserved.first_version,
             lambda x: premises.broadcast(x),
         )
-        self.reports = Reports(self._folder, self.counters, resumed.info.seconds if resumed else 0.0)
+        self.reports = Reports(
+            self._folder, self.counters, resumed.info.seconds if resumed else 0.0, premises.on_metrics
+        )
         self.done = False
         self._config = resumed.info.config if resumed else {}
         self._saved = _position(resumed.info) if resumed else None
@@ -80,6 +88,16 @@ class Job:
     def catch_up_updates(self) -> int:
         return max(0, self._redone_at_updates - self.counters.updates)
 
+    @property
+    def _warmup_steps(self) -> int:
+        return getattr(self.plan.algorithm, "warmup_steps", 0)
+
+    def pace(self) -> dict[str, float]:
+        trained_steps = max(1, self.counters.env_steps - self._warmup_steps)
+        return self.reports.pace(self.trainer.busy_seconds) | {
+            "updates_per_step": self.counters.updates / trained_steps
+        }
+
     def credit(self, demand: Demand) -> data.Credit | None:
         supply = self.trainer.supply
         columns = supply.offer(demand, self.trainer.in_round)
@@ -87,6 +105,8 @@ class Job:
             return None
         snapshot = self.publisher.at_most_behind(0 if supply.fresh else REPLAY_SNAPSHOT_LAG_UPDATES)
         steps = self.counters.env_steps + demand.columns_in_flight * self.trainer.layout.stride
+        if self.plan.run.init_from:  # its policy does the warm-up
+            steps = max(steps, self._warmup_steps)
         epsilon = self.plan.algorithm.epsilon(steps, self.plan.run.steps)
         return data.Credit(columns=columns, min_version=snapshot.version, epsilon=epsilon.least, ladder=epsilon.ladder)
 
@@ -129,6 +149,7 @@ class Job:
         if evaluation.snapshot is self.evaluations.best_snapshot:
             self.checkpoint()  # so that no resume forgets it
             self._folder.write(run_files.POLICIES["best"], evaluation.snapshot.data)
+            self._premises.broadcast_best(evaluation.snapshot)
         self._folder.write(run_files.POLICIES["last"], evaluation.snapshot.data)
         if result.capped:
             self._notices.once(
@@ -190,13 +211,12 @@ class Job:
                 raise DivergedError(name, self.counters.updates)
         for index, warning in enumerate(trainer.algorithm.warnings(metrics)):
             self._notices.now_and_then(f"warning {index}", warning)
-        pace = self.reports.pace(trainer.busy_seconds)
-        self.reports.write_line({"replay_size": trainer.supply.size} | pace | metrics | (more or {}))
+        self.reports.write_line({"replay_size": trainer.supply.size} | self.pace() | metrics | (more or {}))
 
-    def write_summary(self, status: str, error: str | None) -> None:
+    def write_summary(self, status: str, error: str | None, actors: int) -> None:
         run, best, latest = self.plan.run, self.evaluations.record.best, self.evaluations.record.latest
         self.reports.write_summary(
-            {"status": status, "error": error, "env": run.env, "algo": run.algo, "seed": run.seed}
+            {"status": status, "error": error, "env": run.env, "algo": run.algo, "seed": run.seed, "actors": actors}
             | {"device": str(self._premises.device), "final_return": latest.mean_return if latest else None}
             | {"best_return": best.mean_return if best else None, "best_env_steps": best.env_steps if best else None}
         )
@@ -217,6 +237,7 @@ class Job:
             best = Published(info.run_id, info.evaluations.best.version, checkpoint.part("policies")["best"].tobytes())
             self.evaluations.best_snapshot = best
             folder.write(run_files.POLICIES["best"], best.data)
+            self._premises.broadcast_best(best)
 
     def _adopt_settings(self) -> None:
         """A resume's settings become the run's once an actor has worked under them, so that a mistake is not kept."""

@@ -19,9 +19,9 @@ from pydantic import ConfigDict, Field, NonNegativeInt
 
 from greenroom.common.chunks import MAX_CHUNK_BYTES, Frame
 from greenroom.common.errors import DiskError, MalformedError, NewerFormatError, UsageError
+from greenroom.common.files import sync_path
 from greenroom.common.record import Record
 from greenroom.learner.fleet import MAX_ACTORS, REMEMBERED_ACTORS
-from greenroom.learner.run_folder import sync_path
 from greenroom.proto import data_pb2 as data
 
 FORMAT_VERSION = 1

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from greenroom.common.machine import usable_cores
 from greenroom.learner.checkpoints import load_checkpoint
 from greenroom.learner.core import Learner
 from greenroom.learner.devices import choose_device
+from greenroom.learner.inheriting import Inheritance
 from greenroom.learner.job import Job, Premises
 from greenroom.learner.notices import Audience, Notices
 from greenroom.learner.reservations import Reservations
@@ -33,23 +34,28 @@ LARGE_MODEL_PARAMETERS = 150_000  # below this, threads cost an update more than
 
 @contextmanager
 def begin_lifetime(
-    given: dict[str, Any], run_dir: Path | None, resume: bool, audience: Audience
+    given: dict[str, Any], run_dir: Path | None, resume: bool, audience: Audience, credentials: Path | None
 ) -> Iterator["Lifetime"]:
     with closing(RunFolder(run_dir, str(given.get("env", "")))) as folder, _own_torch_settings():
         if folder.used and not resume:
             raise UsageError(f"{folder.path} already holds a run's files. Pass --resume, or choose another --run-dir.")
-        yield Lifetime(given, folder, audience)
+        yield Lifetime(given, folder, audience, credentials)
 
 
 class Lifetime:
     """Building one checks the settings, and changes nothing in the folder."""
 
-    def __init__(self, given: dict[str, Any], folder: RunFolder, audience: Audience) -> None:
+    def __init__(self, given: dict[str, Any], folder: RunFolder, audience: Audience, credentials: Path | None) -> None:
         self.folder, self._audience, self.notices = folder, audience, Notices(audience)
         self._checkpoint = load_checkpoint(folder, audience.say)
         self._resumed = self._checkpoint is not None
+        self._inheritance = None
+        self.on_metrics: Callable[[dict[str, Any]], None] = lambda line: None
         if self._checkpoint is not None:
             given = resumed_settings(self._checkpoint.info.config, given, audience.say)
+        elif (source := given.get("init_from")) and isinstance(source, str):
+            self._inheritance = Inheritance.find(source, credentials, audience.say)
+            given = self._inheritance.settings(given)
         if not given.get("env"):
             raise UsageError(f"There is no run in {folder.path} yet. Name an env to start one.")
         self._given = given | ({"seed": secrets.randbelow(2**31)} if given.get("seed") is None else {})
@@ -66,7 +72,7 @@ class Lifetime:
     def running(self, local_actors: int, credits_per_actor: int) -> Iterator[Learner]:
         """Whatever ends the block, the policy, a checkpoint and the summary are saved where possible."""
         reservations = Reservations(self.folder, self._checkpoint.info if self._checkpoint else None)
-        premises = Premises(self.folder, self.device, reservations, self.notices)
+        premises = Premises(self.folder, self.device, reservations, self.notices, self._inheritance, self.on_metrics)
         self.learner = learner = Learner(self._given, premises, credits_per_actor)
         learner.on_start, learner.finished_before = lambda job: self._begin(job, local_actors), self.finished_before
         try:
@@ -76,7 +82,7 @@ class Lifetime:
             learner.error = RunError(f"{type(error).__name__}: {error}")
             raise
         finally:
-            self._end()
+            self._end(local_actors)
         if learner.error is not None:
             raise learner.error
 
@@ -147,7 +153,7 @@ class Lifetime:
         if getattr(job.plan.algorithm, "warmup_steps", 0) >= run.steps:
             say("The run will end before its warm-up does, so nothing will be learned. See warmup_steps.")
 
-    def _end(self) -> None:
+    def _end(self, local_actors: int) -> None:
         learner, job = self.learner, self.learner.job
         if job is None:
             return
@@ -167,7 +173,7 @@ class Lifetime:
         status, self.is_over = learner.status(), learner.over
         status.status = status.status if learner.over else "interrupted"
         with self.recording_failure():
-            job.write_summary(status.status, str(learner.error) if learner.error else None)
+            job.write_summary(status.status, str(learner.error) if learner.error else None, local_actors)
         if job.journal is not None:
             job.journal.close()
         self._audience.show(status)

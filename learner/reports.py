@@ -5,14 +5,19 @@ import math
 import platform
 import time
 from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any, NamedTuple
 
 from greenroom.common import run_files
 from greenroom.common.errors import printable
+from greenroom.common.metrics import read_metrics
 from greenroom.common.protocol import MAX_INFO_KEY_LENGTH, MAX_INFO_KEYS
 from greenroom.learner.counters import Counters
+from greenroom.learner.curves import Curve
+from greenroom.learner.events import EventFile
 from greenroom.learner.run_folder import RunFolder
 from greenroom.proto import data_pb2 as data
 
@@ -29,8 +34,22 @@ class _Mark(NamedTuple):
 
 
 class Reports:
-    def __init__(self, folder: RunFolder, counters: Counters, earlier_seconds: float) -> None:
-        self._folder, self._counters = folder, counters
+    def __init__(
+        self,
+        folder: RunFolder,
+        counters: Counters,
+        earlier_seconds: float,
+        on_metrics: Callable[[dict[str, Any]], None],
+    ) -> None:
+        self._folder, self._counters, self._on_metrics = folder, counters, on_metrics
+        self.train_curve, self.eval_curve, last_step = Curve(), Curve(), -1
+        with suppress(OSError, LookupError, TypeError):  # from before a resume
+            for line in read_metrics(folder.path):
+                last_step = line["env_steps"]
+                if "train_return" in line:
+                    self.train_curve.add(last_step, line["train_return"])
+                self._add_evaluation(line)
+        self._events = EventFile(folder, last_step + 1)
         self._started = time.monotonic() - earlier_seconds
         self._unwritten = data.Episodes()
         self._recent: deque[data.Episodes] = deque(maxlen=RECENT_EPISODES)
@@ -48,6 +67,7 @@ class Reports:
         if not episodes.count or not math.isfinite(episodes.return_sum):
             return
         self._counters.episodes += episodes.count
+        self.train_curve.add(self._counters.env_steps, episodes.return_sum, episodes.count)
         self._recent.append(data.Episodes(count=episodes.count, return_sum=episodes.return_sum))
         while sum(x.count for x in self._recent) - self._recent[0].count >= RECENT_EPISODES:
             self._recent.popleft()
@@ -82,13 +102,20 @@ class Reports:
         """A line of metrics, with the means of the training episodes that have ended since the last one."""
         line = self._position() | means(self._unwritten, "train") | more
         self._unwritten = data.Episodes()
-        self._folder.append(run_files.METRICS, line)
+        self._folder.append(run_files.METRICS, f"{json.dumps(line)}\n".encode())
+        self._events.write(line)
+        self._add_evaluation(line)
+        self._on_metrics(line)
 
     def write_summary(self, more: dict[str, Any]) -> None:
         versions = {"python": platform.python_version()} | {name: _version(name) for name in PACKAGES}
         self._folder.write(
             run_files.SUMMARY, json.dumps(more | self._position() | {"versions": versions}, indent=2) + "\n"
         )
+
+    def _add_evaluation(self, line: dict[str, Any]) -> None:
+        if "eval_return" in line:
+            self.eval_curve.add(line["eval_env_steps"], line["eval_return"])
 
     def _position(self) -> dict[str, Any]:
         return asdict(self._counters) | {"seconds": round(self.seconds, 3)}

@@ -5,11 +5,13 @@ import tomllib
 from fnmatch import fnmatchcase
 from functools import cache
 from importlib.resources import files
+from pathlib import Path
 from typing import Any, TypeVar, get_args, get_origin
 
 import numpy as np
 from pydantic import ValidationError
 
+from greenroom.common.addresses import is_address
 from greenroom.common.errors import UsageError
 from greenroom.common.imports import absolute
 from greenroom.common.values import parse_value
@@ -26,8 +28,9 @@ _REFERENCES = ("env", "algo", "encoder")
 def resolve(given: dict[str, Any]) -> Plan:
     """`given` has the `env`, the `algo` and the `seed`, and whichever other settings the user chose."""
     given = given | {key: absolute(given[key].strip()) for key in _REFERENCES if isinstance(given.get(key), str)}
-    name = str(given["algo"])
-    name = given["algo"] = name if ":" in name else re.sub("[-_]", "", name.lower())
+    name = given["algo"] = algorithm_name(given["algo"])
+    if isinstance(source := given.get("init_from"), str) and source and not is_address(source):
+        given["init_from"] = str(Path(source).expanduser().resolve())
     settings_type = find_algorithm(name).settings_type
     known = RunSettings.model_fields | settings_type.model_fields
     for key in given.keys() - known.keys():
@@ -49,6 +52,11 @@ def resolve(given: dict[str, Any]) -> Plan:
         if values.pop(key) != usual[key]:
             raise UsageError(f"{key} has no effect with {condition}. Leave it out, or change that.")
     return Plan(run, algorithm, {key: x for key, x in values.items() if x is not None or usual[key] is not None})
+
+
+def algorithm_name(given: object) -> str:
+    name = str(given).strip()
+    return name if ":" in name else re.sub("[-_]", "", name.lower())
 
 
 def provisional(given: dict[str, Any]) -> Plan:

@@ -26,6 +26,7 @@ def resumed_settings(stored: Mapping[str, Any], given: dict[str, Any], say: Call
     kept = {key: value for key, value in stored.items() if key not in OF_THE_MACHINE}
     if given.get("algo") and _name(str(given["algo"])).lower().replace("-", "") != _name(kept["algo"]).lower():
         _refuse([f"algo was {kept['algo']}, now {given['algo']}"])
+    given = {key: value for key, value in given.items() if key != "init_from"}  # which only a new run has use for
     merged = kept | given | {"env_args": kept.get("env_args", {}) | given.get("env_args", {})}
     now = resolve(merged).config
     keys = [key for key in kept | now if kept.get(key) != now.get(key) and key not in OF_THE_MACHINE]

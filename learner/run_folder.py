@@ -1,7 +1,6 @@
 """Writing a run's folder, which one learner holds at a time."""
 
 import fcntl
-import json
 import os
 import re
 import shutil
@@ -9,10 +8,10 @@ import time
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 from greenroom.common import run_files
 from greenroom.common.errors import DiskError, UsageError
+from greenroom.common.files import replacing
 
 DEFAULT_PARENT = Path("runs")
 _RESULTS = (run_files.CONFIG, run_files.METRICS, run_files.SUMMARY, run_files.JOURNAL, *run_files.POLICIES.values())
@@ -44,31 +43,27 @@ class RunFolder:
         return any((self.path / name).exists() for name in _RESULTS) or any(self._checkpoints())
 
     def write(self, name: str, content: bytes | str, private: bool = False) -> None:
-        """Replace a file in one move, so that a reader, a crash or a power cut finds the old one or the new one."""
-        path, aside = self.path / name, self.path / ".partial"
+        """A reader, a crash or a power cut finds the old file or the new one."""
+        path, mode = self.path / name, 0o600 if private else 0o666
         try:
             path.parent.mkdir(exist_ok=True)
-            aside.unlink(missing_ok=True)
-            with open(
-                aside, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if private else 0o666)
-            ) as file:
-                file.write(content.encode() if isinstance(content, str) else content)
-                file.flush()
-                os.fsync(file.fileno())
-            aside.replace(path)
-            sync_path(path.parent)
+            with replacing(path, self.path / ".partial") as aside:
+                aside.unlink(missing_ok=True)
+                with open(aside, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+                    file.write(content.encode() if isinstance(content, str) else content)
         except OSError as error:
-            self.remove(aside.name)
             raise DiskError("write", path, error) from None
 
-    def append(self, name: str, line: dict[str, Any]) -> None:
-        size = self.size(name)
+    def append(self, name: str, content: bytes) -> None:
+        """All of it, or none."""
+        path, size = self.path / name, self.size(name)
         try:
-            with (self.path / name).open("a", encoding="utf-8") as file:
-                file.write(json.dumps(line) + "\n")
+            with path.open("ab") as file:
+                file.write(content)
         except OSError as error:
-            self.cut(name, size)
-            raise DiskError("write", self.path / name, error) from None
+            with suppress(OSError):
+                os.truncate(path, size)
+            raise DiskError("write", path, error) from None
 
     def size(self, name: str) -> int:
         path = self.path / name
@@ -89,7 +84,7 @@ class RunFolder:
         """Undo a start that gathered nothing, so that its command can be mended and run again."""
         self.remove(run_files.CONFIG, run_files.METRICS, *run_files.POLICIES.values())
         shutil.rmtree(self.path / run_files.JOURNAL, ignore_errors=True)
-        for path in self._checkpoints():
+        for path in [*self._checkpoints(), *self.path.glob(f"{run_files.EVENTS}.*.greenroom")]:
             path.unlink()
         with suppress(OSError):
             (self.path / run_files.CHECKPOINTS).rmdir()
@@ -108,14 +103,6 @@ class RunFolder:
 
     def _checkpoints(self) -> list[Path]:
         return list((self.path / run_files.CHECKPOINTS).glob("[0-9]" * 10 + ".safetensors"))
-
-
-def sync_path(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _fresh_folder(env: str) -> Path:

@@ -33,7 +33,7 @@ class Server:
                 closing(ControlServer(learner, self._mailbox, bind, credentials, directions))
             )
             self._cleanup = cleanup.pop_all()
-        learner.premises.broadcast = control.broadcast
+        learner.premises.broadcast, learner.premises.broadcast_best = control.broadcast, control.broadcast_best
         self.address, self.data_port = Address(bind.host, control.port), directions.data_port
         self._poller = zmq.Poller()
         self._poller.register(self._data.socket, zmq.POLLIN)

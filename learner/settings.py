@@ -19,6 +19,8 @@ class RunSettings(Settings):
     """Env steps, over all actors, after which the run ends."""
     seed: Annotated[int, Field(ge=0, lt=2**63)]
     """The root of every seed in the run. By default it is drawn at random and recorded."""
+    init_from: Annotated[str, Field(min_length=1)] | None = None
+    """A run folder, policy file or live learner whose weights a new run starts from."""
     device: str = "auto"
     """Where the learner trains: `auto`, `cpu`, `cuda` or `cuda:N`."""
     threads: Annotated[int, Field(ge=1, le=1024)] | None = None

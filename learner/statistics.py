@@ -26,6 +26,14 @@ class ObservationStatistics(nn.Module):
             moments.add(chunk[name][self._rows].reshape(-1, *moments.mean.shape))
         self._changed = True
 
+    def take_from_policy(self, count: int) -> None:
+        """Go on from the statistics that the policy holds, as if they came from so many observations."""
+        for name, normalizer in self._normalizers.items():
+            moments = self._moments[name]
+            moments.count.fill_(count)
+            moments.mean.copy_(normalizer.mean)
+            moments.variance.copy_((normalizer.inverse_std.double() ** -2 - LEAST_VARIANCE).clamp_min(0))
+
     def apply_to_policy(self) -> None:
         if self._changed:
             for name, normalizer in self._normalizers.items():

@@ -43,6 +43,8 @@ class Supply(Protocol):
     """Actors need the very latest weights, and nothing about the policy may change before their data is used."""
     kept_columns: int
     """How many of the latest columns a resume needs."""
+    capacity: int
+    """In steps; 0 if data is not kept."""
 
     @property
     def owed_updates(self) -> int:
@@ -87,7 +89,7 @@ class ReplaySupply:
         rng: np.random.Generator,
     ) -> None:
         self._settings, self._stride, self._total_steps, self._counters = settings, layout.stride, total_steps, counters
-        self.capacity = _capacity(settings, layout, total_steps, memory_bytes)
+        self.capacity = replay_capacity(settings, layout, total_steps, memory_bytes)
         self.replay = Replay(layout, self.capacity, settings.priority_alpha if settings.prioritized else None, rng)
         self.kept_columns = self.replay.columns
         self._least_size = max(1, min(settings.warmup_steps, self.capacity // 4))  # to refill, if there is no journal
@@ -146,7 +148,7 @@ class RolloutSupply:
     """Shares each batch of `rollout_envs` columns among the actors that are free, within a bound on lag."""
 
     fresh = True
-    kept_columns = owed_updates = 0
+    kept_columns = owed_updates = capacity = 0
 
     def __init__(self, settings: RolloutSettings, layout: Layout, total_steps: int, counters: Counters) -> None:
         self._batch, self._max_lag = settings.rollout_envs, settings.lag_updates
@@ -194,7 +196,7 @@ class RolloutSupply:
         self._counters.dropped_steps += self._queue.drop(self._counters.updates - self._max_lag, room)
 
 
-def _capacity(settings: ReplaySettings, layout: Layout, total_steps: int, memory_bytes: int) -> int:
+def replay_capacity(settings: ReplaySettings, layout: Layout, total_steps: int, memory_bytes: int) -> int:
     """No more than the run can fill, since cpprb's trees take their memory at once."""
     step_bytes = bytes_per_step(layout)
     fits = int(float(f"{0.75 * memory_bytes / step_bytes:.2g}"))

@@ -33,7 +33,7 @@ class Trainer:
         check_fit(run.algo, spaces.actions)
         with seeded(run.seed):
             self.algorithm = find_algorithm(run.algo)(settings, spaces, device)
-        self.layout = _layout(settings, self.algorithm.policy, self.algorithm.window)
+        self.layout = chunk_layout(settings, self.algorithm.policy, self.algorithm.window)
         self.rng, self.counters, self._feed = np.random.default_rng(run.seed), counters, feed_for(device)
         self.supply: Supply
         if isinstance(settings, ReplaySettings):
@@ -109,7 +109,7 @@ class Trainer:
             self.supply.feedback(keys, wait())
 
 
-def _layout(settings: AlgorithmSettings, policy: Policy, window: Window) -> Layout:
+def chunk_layout(settings: AlgorithmSettings, policy: Policy, window: Window) -> Layout:
     spaces, network = policy.spec.spaces, policy.spec.network
     steps = window.period
     if isinstance(settings, ReplaySettings):

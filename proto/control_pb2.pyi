@@ -10,7 +10,7 @@ class StatusRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class Status(_message.Message):
-    __slots__ = ("run_id", "status", "env", "algo", "device", "env_steps", "total_steps", "updates", "policy_version", "replay_size", "seconds", "steps_per_second", "updates_per_second", "episodes", "train_return", "eval_return", "best_return", "policy_lag", "refused_chunks", "dropped_steps", "env_faults", "actors", "busy", "catch_up_updates", "error", "bad_input")
+    __slots__ = ("run_id", "status", "env", "algo", "device", "env_steps", "total_steps", "updates", "policy_version", "replay_size", "seconds", "steps_per_second", "updates_per_second", "episodes", "train_return", "eval_return", "best_return", "policy_lag", "refused_chunks", "dropped_steps", "env_faults", "actors", "busy", "catch_up_updates", "error", "bad_input", "replay_capacity", "updates_per_step", "target_updates_per_step", "train_curve", "eval_curve", "lost_actors")
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
     ENV_FIELD_NUMBER: _ClassVar[int]
@@ -37,6 +37,12 @@ class Status(_message.Message):
     CATCH_UP_UPDATES_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     BAD_INPUT_FIELD_NUMBER: _ClassVar[int]
+    REPLAY_CAPACITY_FIELD_NUMBER: _ClassVar[int]
+    UPDATES_PER_STEP_FIELD_NUMBER: _ClassVar[int]
+    TARGET_UPDATES_PER_STEP_FIELD_NUMBER: _ClassVar[int]
+    TRAIN_CURVE_FIELD_NUMBER: _ClassVar[int]
+    EVAL_CURVE_FIELD_NUMBER: _ClassVar[int]
+    LOST_ACTORS_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     status: str
     env: str
@@ -63,21 +69,39 @@ class Status(_message.Message):
     catch_up_updates: int
     error: str
     bad_input: bool
-    def __init__(self, run_id: _Optional[str] = ..., status: _Optional[str] = ..., env: _Optional[str] = ..., algo: _Optional[str] = ..., device: _Optional[str] = ..., env_steps: _Optional[int] = ..., total_steps: _Optional[int] = ..., updates: _Optional[int] = ..., policy_version: _Optional[int] = ..., replay_size: _Optional[int] = ..., seconds: _Optional[float] = ..., steps_per_second: _Optional[float] = ..., updates_per_second: _Optional[float] = ..., episodes: _Optional[int] = ..., train_return: _Optional[float] = ..., eval_return: _Optional[float] = ..., best_return: _Optional[float] = ..., policy_lag: _Optional[float] = ..., refused_chunks: _Optional[int] = ..., dropped_steps: _Optional[int] = ..., env_faults: _Optional[int] = ..., actors: _Optional[_Iterable[_Union[ActorStatus, _Mapping]]] = ..., busy: _Optional[float] = ..., catch_up_updates: _Optional[int] = ..., error: _Optional[str] = ..., bad_input: bool = ...) -> None: ...
+    replay_capacity: int
+    updates_per_step: float
+    target_updates_per_step: float
+    train_curve: _containers.RepeatedCompositeFieldContainer[Point]
+    eval_curve: _containers.RepeatedCompositeFieldContainer[Point]
+    lost_actors: int
+    def __init__(self, run_id: _Optional[str] = ..., status: _Optional[str] = ..., env: _Optional[str] = ..., algo: _Optional[str] = ..., device: _Optional[str] = ..., env_steps: _Optional[int] = ..., total_steps: _Optional[int] = ..., updates: _Optional[int] = ..., policy_version: _Optional[int] = ..., replay_size: _Optional[int] = ..., seconds: _Optional[float] = ..., steps_per_second: _Optional[float] = ..., updates_per_second: _Optional[float] = ..., episodes: _Optional[int] = ..., train_return: _Optional[float] = ..., eval_return: _Optional[float] = ..., best_return: _Optional[float] = ..., policy_lag: _Optional[float] = ..., refused_chunks: _Optional[int] = ..., dropped_steps: _Optional[int] = ..., env_faults: _Optional[int] = ..., actors: _Optional[_Iterable[_Union[ActorStatus, _Mapping]]] = ..., busy: _Optional[float] = ..., catch_up_updates: _Optional[int] = ..., error: _Optional[str] = ..., bad_input: bool = ..., replay_capacity: _Optional[int] = ..., updates_per_step: _Optional[float] = ..., target_updates_per_step: _Optional[float] = ..., train_curve: _Optional[_Iterable[_Union[Point, _Mapping]]] = ..., eval_curve: _Optional[_Iterable[_Union[Point, _Mapping]]] = ..., lost_actors: _Optional[int] = ...) -> None: ...
+
+class Point(_message.Message):
+    __slots__ = ("env_steps", "mean_return")
+    ENV_STEPS_FIELD_NUMBER: _ClassVar[int]
+    MEAN_RETURN_FIELD_NUMBER: _ClassVar[int]
+    env_steps: int
+    mean_return: float
+    def __init__(self, env_steps: _Optional[int] = ..., mean_return: _Optional[float] = ...) -> None: ...
 
 class ActorStatus(_message.Message):
-    __slots__ = ("id", "name", "envs", "env_steps", "activity")
+    __slots__ = ("id", "name", "envs", "env_steps", "activity", "silent_seconds", "env_faults")
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     ENVS_FIELD_NUMBER: _ClassVar[int]
     ENV_STEPS_FIELD_NUMBER: _ClassVar[int]
     ACTIVITY_FIELD_NUMBER: _ClassVar[int]
+    SILENT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    ENV_FAULTS_FIELD_NUMBER: _ClassVar[int]
     id: str
     name: str
     envs: int
     env_steps: int
     activity: str
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., envs: _Optional[int] = ..., env_steps: _Optional[int] = ..., activity: _Optional[str] = ...) -> None: ...
+    silent_seconds: float
+    env_faults: int
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., envs: _Optional[int] = ..., env_steps: _Optional[int] = ..., activity: _Optional[str] = ..., silent_seconds: _Optional[float] = ..., env_faults: _Optional[int] = ...) -> None: ...
 
 class SnapshotRequest(_message.Message):
     __slots__ = ("version", "best")
@@ -88,22 +112,30 @@ class SnapshotRequest(_message.Message):
     def __init__(self, version: _Optional[int] = ..., best: bool = ...) -> None: ...
 
 class WatchRequest(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("run_id", "best", "min_interval_seconds")
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    BEST_FIELD_NUMBER: _ClassVar[int]
+    MIN_INTERVAL_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    run_id: str
+    best: bool
+    min_interval_seconds: float
+    def __init__(self, run_id: _Optional[str] = ..., best: bool = ..., min_interval_seconds: _Optional[float] = ...) -> None: ...
 
 class SnapshotPart(_message.Message):
-    __slots__ = ("run_id", "version", "total_bytes", "checksum", "data")
+    __slots__ = ("run_id", "version", "total_bytes", "checksum", "data", "age_seconds")
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     TOTAL_BYTES_FIELD_NUMBER: _ClassVar[int]
     CHECKSUM_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
+    AGE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     version: int
     total_bytes: int
     checksum: int
     data: bytes
-    def __init__(self, run_id: _Optional[str] = ..., version: _Optional[int] = ..., total_bytes: _Optional[int] = ..., checksum: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
+    age_seconds: float
+    def __init__(self, run_id: _Optional[str] = ..., version: _Optional[int] = ..., total_bytes: _Optional[int] = ..., checksum: _Optional[int] = ..., data: _Optional[bytes] = ..., age_seconds: _Optional[float] = ...) -> None: ...
 
 class JoinRequest(_message.Message):
     __slots__ = ("protocol_version", "actor_id", "name")
@@ -186,14 +218,16 @@ class CurveKeys(_message.Message):
     def __init__(self, server_public: _Optional[bytes] = ..., client_public: _Optional[bytes] = ..., client_secret: _Optional[bytes] = ...) -> None: ...
 
 class LeaveRequest(_message.Message):
-    __slots__ = ("actor_id", "error", "bad_input")
+    __slots__ = ("actor_id", "error", "bad_input", "died")
     ACTOR_ID_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     BAD_INPUT_FIELD_NUMBER: _ClassVar[int]
+    DIED_FIELD_NUMBER: _ClassVar[int]
     actor_id: str
     error: str
     bad_input: bool
-    def __init__(self, actor_id: _Optional[str] = ..., error: _Optional[str] = ..., bad_input: bool = ...) -> None: ...
+    died: bool
+    def __init__(self, actor_id: _Optional[str] = ..., error: _Optional[str] = ..., bad_input: bool = ..., died: bool = ...) -> None: ...
 
 class LeaveReply(_message.Message):
     __slots__ = ()

@@ -86,7 +86,8 @@ class RunServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def WatchSnapshots(self, request, context):
-        """The newest snapshot, then later ones. A slow reader skips to the newest.
+        """The newest snapshot, then later ones. A slow reader skips to the newest. The stream ends with OK after the last
+        snapshot of a finished run, and with UNAVAILABLE when the learner stops for any other reason.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

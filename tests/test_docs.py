@@ -1,4 +1,8 @@
+import os
 import re
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -20,3 +24,21 @@ def test_every_link_leads_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.slow
+def test_the_tutorial_works_as_written(tmp_path):
+    output, path = "", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    for language, text in re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL):
+        if language == "python":
+            (tmp_path / text.split()[1]).write_text(text)
+        else:
+            done = subprocess.run(
+                ["bash", "-ec", text], env=os.environ | {"PATH": path}, capture_output=True, text=True
+            )
+            assert done.returncode == 0, done.stderr
+            output += done.stdout
+    assert "none found" in output
+    assert float(re.search(r"Mean return (\S+)", output)[1]) > -10
+    assert (tmp_path / "rail.png").exists()
+    assert "At the target: True" in output

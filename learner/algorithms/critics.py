@@ -10,6 +10,7 @@ from greenroom.common.layers import Ensemble
 from greenroom.common.policies.spec import NetworkSpec
 from greenroom.common.preprocessing import Tensors
 from greenroom.common.spaces import Spaces
+from greenroom.learner.algorithms.diagnostics import q_range
 from greenroom.learner.algorithms.settings import Hidden, Positive, Rate, ReplaySettings, Rows
 
 
@@ -51,4 +52,4 @@ def regression(q_tm1: Tensor, target: Tensor, weight: Tensor) -> tuple[Tensor, T
     """The weighted squared error of `[count, B]` values, with the priorities and metrics that come of it."""
     error = q_tm1 - target
     loss = (error.square() @ weight).sum()
-    return loss, {"priority": error.detach().abs().mean(0), "critic_loss": loss.detach(), "q": target.mean()}
+    return loss, {"priority": error.detach().abs().mean(0), "critic_loss": loss.detach()} | q_range(target)

@@ -16,6 +16,7 @@ from greenroom.common.policies.spec import PolicySpec
 from greenroom.common.preprocessing import Tensors
 from greenroom.common.spaces import Arrays, Spaces
 from greenroom.learner.algorithms.base import Algorithm, Moment, Update
+from greenroom.learner.algorithms.diagnostics import q_range
 from greenroom.learner.algorithms.losses import project, quantile_huber, select
 from greenroom.learner.algorithms.optimize import Adam, Target
 from greenroom.learner.algorithms.q_settings import C51Settings, DqnSettings, QrDqnSettings, RainbowSettings
@@ -55,7 +56,7 @@ class QLearning(Algorithm[Q]):
         """An update after which the target moves."""
         results, atoms_tm1 = self._learn(batch)
         self.target.follow(self.settings.target_tau)
-        return results | {"q": self.policy.values(atoms_tm1.detach()).mean()}
+        return results | q_range(self.policy.values(atoms_tm1.detach()))
 
     def update_online(self, batch: Tensors) -> Tensors:
         return self._learn(batch)[0]
@@ -71,8 +72,8 @@ class QLearning(Algorithm[Q]):
         atoms_tm1 = select(policy.atoms(network.forward(inputs_tm1, noise[2])), batch["action"])
         losses, results = self.loss(atoms_tm1, atoms_t, batch["reward"].unsqueeze(-1), batch["discount"].unsqueeze(-1))
         loss = losses.dot(batch["weight"])
-        self.adam.step(loss, batch["learning_rate"])
-        return results | {"loss": loss.detach()}, atoms_tm1
+        norm = self.adam.step(loss, batch["learning_rate"])
+        return results | {"loss": loss.detach(), "grad_norm": norm}, atoms_tm1
 
 
 class Dqn(QLearning[DqnSettings]):

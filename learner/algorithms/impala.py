@@ -19,6 +19,7 @@ from greenroom.learner.algorithms.actor_critic import (
     whole_rollout,
 )
 from greenroom.learner.algorithms.base import Algorithm, Moment
+from greenroom.learner.algorithms.diagnostics import explained_variance
 from greenroom.learner.algorithms.optimize import Adam
 from greenroom.learner.algorithms.returns import vtrace
 from greenroom.learner.algorithms.settings import Fraction, NonNegative, Positive, Rows
@@ -85,6 +86,7 @@ class Impala(Algorithm[ImpalaSettings]):
         value_loss = ((v_t[:-1] - target).square() * weight).sum()
         entropy = (distribution.entropy()[:-1] * weight).sum()
         loss = policy_loss + settings.value_weight * value_loss - settings.entropy_weight * entropy
-        self.adam.step(loss, batch["learning_rate"])
-        metrics = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
+        norm = self.adam.step(loss, batch["learning_rate"])
+        metrics = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy, "grad_norm": norm}
+        metrics["explained_variance"] = explained_variance(v_t[:-1], target, weight)
         return {name: x.detach() for name, x in metrics.items()} | {"kl": 0.5 * (log_ratio.square() * weight).sum()}

@@ -29,13 +29,12 @@ class Adam(nn.Module):
             self.register_buffer(f"mean{index}", mean)
             self.register_buffer(f"square{index}", square)
 
-    def step(self, loss: Tensor, learning_rate: Tensor) -> None:
+    def step(self, loss: Tensor, learning_rate: Tensor) -> Tensor:
+        """Returns the gradient's norm, before any clipping."""
         # The kernel reads memory in order, whatever the strides say.
         gradients = [x.contiguous() for x in torch.autograd.grad(loss, self._trained, materialize_grads=True)]
-        divisor = None
-        if self._max_grad_norm is not None:
-            norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
-            divisor = (norm / self._max_grad_norm).clamp_min(1.0)
+        norm: Tensor = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+        divisor = None if self._max_grad_norm is None else (norm / self._max_grad_norm).clamp_min(1.0)
         with torch.no_grad():
             steps = [self.steps.add_(1)] * len(gradients)
             torch._fused_adam_(
@@ -54,6 +53,7 @@ class Adam(nn.Module):
                 maximize=False,
                 grad_scale=divisor,
             )
+        return norm
 
 
 class Target(nn.Module, Generic[M]):

@@ -21,6 +21,7 @@ from greenroom.learner.algorithms.actor_critic import (
     whole_rollout,
 )
 from greenroom.learner.algorithms.base import Algorithm, Moment
+from greenroom.learner.algorithms.diagnostics import explained_variance
 from greenroom.learner.algorithms.losses import clipped_objective
 from greenroom.learner.algorithms.optimize import Adam
 from greenroom.learner.algorithms.returns import generalized_advantages
@@ -98,11 +99,14 @@ class PolicyGradient(Algorithm[A]):
         advantage = generalized_advantages(transitions, v_t, settings.gamma, settings.gae_lambda)
         rollout |= {name: windows.take(name, windows.index) for name in ("action", "log_prob")}
         rollout |= {"advantage": advantage, "value_target": advantage + v_t[:-1]}
+        scored = (v_t[:-1], rollout["value_target"], shares(transitions.valid_t[None])[0])
+        explained = explained_variance(*map(torch.from_numpy, scored)).numpy()  # before this rollout is learned from
         # A GRU's features are its state, so this pass has also given the state before every row.
         states = np.concatenate([rollout.pop("state")[None], features.cpu().numpy()]) if settings.recurrent else None
         for time, env, schedules in self.batches(len(advantage), len(windows.starts), moment):
             block = {name: x[time, env] for name, x in rollout.items()} | schedules
             block["weight"] = shares(transitions.valid_t[time, env])
+            block["explained_variance"] = explained.repeat(len(time))
             block["learning_rate"] = moment.schedule(settings.learning_rate, settings.learning_rate_decay, len(time))
             if settings.normalize_advantages:
                 block["advantage"] = _standardized(block["advantage"], block["weight"])
@@ -117,13 +121,15 @@ class PolicyGradient(Algorithm[A]):
         with torch.set_grad_enabled(settings.entropy_weight > 0):
             entropy = distribution.entropy().flatten() @ weight
         loss = (settings.value_weight * value_loss - objective).sub(entropy, alpha=settings.entropy_weight)
-        self.adam.step(loss, batch["learning_rate"])
+        norm = self.adam.step(loss, batch["learning_rate"])
         kl = 0.5 * (log_prob.detach() - batch["log_prob"]).square().flatten() @ weight
         return {
             "policy_loss": -objective.detach(),
             "value_loss": value_loss.detach(),
             "entropy": entropy.detach(),
             "kl": kl,
+            "explained_variance": batch["explained_variance"],
+            "grad_norm": norm,
         }
 
 

@@ -15,6 +15,7 @@ from greenroom.common.policies.spec import PolicySpec, QValuesSpec, Width
 from greenroom.common.preprocessing import Tensors
 from greenroom.common.spaces import Arrays, Spaces
 from greenroom.learner.algorithms.base import Algorithm, Moment
+from greenroom.learner.algorithms.diagnostics import q_range
 from greenroom.learner.algorithms.losses import rescale, select, unrescale
 from greenroom.learner.algorithms.optimize import Adam, Target
 from greenroom.learner.algorithms.q_settings import QSettings
@@ -89,11 +90,11 @@ class R2d2(Algorithm[R2d2Settings]):
         q_tm1 = select(online[: settings.sequence_steps], batch["action"]).squeeze(-1)
         error, steps = (target - q_tm1) * valid, valid.sum(0).clamp_min(1)
         loss = (0.5 * error.square().sum(0) / steps) @ batch["weight"]
-        self.adam.step(loss, batch["learning_rate"])
+        norm = self.adam.step(loss, batch["learning_rate"])
         self.target.follow(batch["tau"])
         size = error.detach().abs()
         priority = torch.lerp(size.sum(0) / steps, size.amax(0), settings.priority_max_share)
-        return {"priority": priority, "loss": loss.detach(), "q": unrescale(q_tm1.detach()).mean()}
+        return {"priority": priority, "loss": loss.detach(), "grad_norm": norm} | q_range(unrescale(q_tm1.detach()))
 
     def _unroll(self, network: Network, inputs: Tensors, batch: Tensors) -> Tensor:
         """The rescaled values at the rows after the burn-in, through which no gradient flows."""

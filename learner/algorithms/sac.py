@@ -64,11 +64,16 @@ class Sac(Algorithm[SacSettings]):
             q_t = self.target.module.forward(inputs_t, action_t)
             target = soft_target(batch["reward"], batch["discount"], q_t, log_prob_t, temperature)
         critic_loss, results = regression(self.critics.forward(inputs_tm1, batch["action"]), target, weight)
-        self.critic_adam.step(critic_loss, batch["learning_rate"])
+        results["grad_norm"] = self.critic_adam.step(critic_loss, batch["learning_rate"])
 
         action, log_prob = policy.sample(policy.network.forward(inputs_tm1), noise_tm1)
         policy_loss = (temperature * log_prob - self.critics.forward(inputs_tm1, action).amin(0)) @ weight
         entropy_excess = (-self.target_entropy - log_prob.detach()) @ weight
-        self.policy_adam.step(torch.addcmul(policy_loss, self.log_temperature, entropy_excess), batch["learning_rate"])
+        loss = torch.addcmul(policy_loss, self.log_temperature, entropy_excess)
+        results["policy_grad_norm"] = self.policy_adam.step(loss, batch["learning_rate"])
         self.target.follow(self.settings.target_tau)
-        return results | {"policy_loss": policy_loss.detach(), "temperature": temperature}
+        return results | {
+            "policy_loss": policy_loss.detach(),
+            "temperature": temperature,
+            "entropy": -log_prob_t.mean(),
+        }

@@ -71,14 +71,13 @@ class Td3(Algorithm[Td3Settings]):
             q_t = self.target_critics.module.forward(inputs_t, action_t).amin(0)
             target = torch.addcmul(batch["reward"], batch["discount"], q_t)
         loss, results = regression(self.critics.forward(inputs_tm1, batch["action"]), target, batch["weight"])
-        self.critic_adam.step(loss, batch["learning_rate"])
-        return results
+        return results | {"grad_norm": self.critic_adam.step(loss, batch["learning_rate"])}
 
     def update(self, batch: Tensors) -> Tensors:
         results = self.update_critics(batch)
         inputs_tm1, _ = both_ends(self.policy, batch)
         loss = -self.critics.forward(inputs_tm1, self.policy.network.forward(inputs_tm1).tanh())[0] @ batch["weight"]
-        self.policy_adam.step(loss, batch["learning_rate"])
+        results["policy_grad_norm"] = self.policy_adam.step(loss, batch["learning_rate"])
         self.target_policy.follow(self.settings.target_tau)
         self.target_critics.follow(self.settings.target_tau)
         return results | {"policy_loss": loss.detach()}

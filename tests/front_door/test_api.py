@@ -32,7 +32,13 @@ def same_weights(one, other):
 
 def test_the_run_folder_holds_the_config_metrics_summary_and_both_policies(run):
     names = {path.name for path in run.dir.iterdir() if not path.name.startswith(".")}
-    assert names == {"config.toml", "metrics.jsonl", "summary.json", "best.safetensors", "last.safetensors"} | {
+    assert {name for name in names if not name.startswith("events.out.tfevents.")} == {
+        "config.toml",
+        "metrics.jsonl",
+        "summary.json",
+        "best.safetensors",
+        "last.safetensors",
+    } | {
         "checkpoints",
         "journal",
         "reserved.json",

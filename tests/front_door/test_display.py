@@ -1,7 +1,18 @@
-import pytest
+import io
 
-from greenroom.display import LiveDisplay, PlainDisplay, bottleneck, position, returns, status_report
-from greenroom.proto.control_pb2 import ActorStatus, Status
+import pytest
+from rich.console import Console
+
+from greenroom.display import LiveDisplay, PlainDisplay
+from greenroom.panel import panel, sparkline
+from greenroom.phrases import bottleneck, position, returns
+from greenroom.proto.control_pb2 import ActorStatus, Point, Status
+
+
+def drawn(status, width=80):
+    console = Console(file=io.StringIO(), width=width)
+    console.print(panel(status, console))
+    return console.file.getvalue()
 
 
 def test_the_time_left_follows_from_the_rate():
@@ -25,5 +36,23 @@ def test_text_is_never_taken_for_markup(display, capsys):
     assert capsys.readouterr().out == "[bold red]x[/] :smile: [/nothing]\n"
 
 
-def test_a_name_cannot_carry_terminal_escapes():
-    assert "\x1b" not in status_report(Status(actors=[ActorStatus(name="\x1b[2J")]))
+def test_a_name_cannot_carry_terminal_escapes_or_markup():
+    assert "?[2J[/x]" in drawn(Status(actors=[ActorStatus(name="\x1b[2J[/x]")]))
+
+
+def test_a_curve_is_drawn_against_steps():
+    points = [Point(env_steps=steps, mean_return=x) for steps, x in ((10, -7), (20, -3), (80, 0))]
+    assert sparkline(points, 80, 8) == "▁▅██████"
+
+
+@pytest.mark.parametrize("width", [20, 80, 200])
+def test_a_large_run_fits_and_lists_the_actors_in_trouble(width):
+    actors = [ActorStatus(name=f"node-{n}/123456", envs=64, env_steps=10**9, activity="evaluating") for n in range(99)]
+    actors[70].silent_seconds = 3
+    status = Status(env_steps=10**10, total_steps=10**11, train_return=-1e6, episodes=10**8, actors=actors)
+    lines = drawn(status, width).splitlines()
+    assert max(map(len, lines)) <= width
+    if width >= 80:
+        assert len(lines) < 20
+        assert any("node-70/" in line and "silent for 3 s" in line for line in lines)
+        assert "…" not in "".join(lines)

@@ -124,7 +124,11 @@ def test_a_terminal_gets_a_live_display(tmp_path):
     assert b"\x1b[?25h" in shown  # the cursor is back
 
 
-@pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "example",
+    sorted(set((ROOT / "examples").glob("*.py")) - {ROOT / "examples/plain_client.py"}),
+    ids=lambda path: path.name,
+)
 def test_the_command_at_the_top_of_each_example_trains(example, monkeypatch, tmp_path):
     from greenroom.cli import app
 

@@ -32,6 +32,9 @@ StopAtReturn = Annotated[str | None, _option("--stop-at-return", "R", "End the r
 Seed = Annotated[str | None, _option("--seed", "S", "Default: drawn at random, and recorded.")]
 Device = Annotated[str | None, _option("--device", "D", "The learner's: auto (the default), cpu, cuda or cuda:N.")]
 RunDir = Annotated[Path | None, _option("--run-dir", "DIR", "Where the run is kept. Default: a new folder in runs/.")]
+InitFrom = Annotated[
+    str | None, _option("--init-from", "SOURCE", "Start from the weights of a run folder, policy file or learner.")
+]
 Config = Annotated[Path | None, _option("--config", "FILE.toml", "Settings, such as a run's config.toml.")]
 Set = Annotated[list[str] | None, _option("--set", "KEY=VALUE", "A setting, such as gamma=0.98. May be repeated.")]
 Bind = Annotated[str | None, Option("--bind", metavar="HOST:PORT", help="Where the learner listens for gRPC.")]
@@ -58,3 +61,20 @@ Which = Annotated[str, Option("--which", metavar="best|last", help="The run's be
 Episodes = Annotated[str, Option("--episodes", metavar="N", help="Greedy episodes to play.")]
 EpisodeSeed = Annotated[str, Option("--seed", metavar="S", help="Decides the episodes.")]
 AllowImports = Annotated[bool, Option("--allow-imports", help="Run the env or encoder code that the policy names.")]
+Video = Annotated[Path | None, _option("--video", "FILE", "Record the first three episodes, as .mp4 or .gif.")]
+OnnxOut = Annotated[Path, _option("--out", "FILE.onnx", "Where to write the model.")]
+PullOut = Annotated[Path, _option("--out", "FILE", "A policy file or, if its name ends in .onnx, an ONNX model.")]
+KeepPulling = Annotated[bool, Option("--watch", help="Keep the file current until the run has finished.")]
+Every = Annotated[float, Option("--every", metavar="SECONDS", help="With --watch, the least time between two files.")]
+FirstWait = Annotated[
+    float | None,
+    _option("--wait", "SECONDS", "How long to wait for a first policy. Default: 10, or for ever with --watch."),
+]
+
+KeepShowing = Annotated[bool, Option("--watch", help="Keep showing it until the run ends.")]
+RunFolders = Annotated[list[Path], Argument(metavar="DIR...", help="Run folders, or folders of them.")]
+PlotOut = Annotated[Path, _option("--out", "FILE.png", "Where to write the picture: .png, .svg or .pdf.")]
+PlotX = Annotated[str, Option("--x", metavar="steps|seconds", help="What the return is drawn against.")]
+PlotY = Annotated[str | None, _option("--y", "eval|train", "Which return. Default: eval, if every run has one.")]
+AlgoArgument = Annotated[str, Argument(metavar="ALGO", help="An algorithm's name, or path/to/file.py:Name.")]
+PresetEnv = Annotated[str | None, _option("--env", "ENV", "Show this env's preset in place of the defaults.")]

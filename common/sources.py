@@ -9,28 +9,30 @@ from greenroom.common.client import Client
 from greenroom.common.credentials import presented
 from greenroom.common.errors import MalformedError, RunError, UsageError, printable
 from greenroom.common.protocol import MAX_SNAPSHOT_BYTES
-from greenroom.common.snapshots import Snapshot
+from greenroom.common.snapshots import Snapshot, SnapshotInfo
 
 Source = str | os.PathLike[str]
 
 
 def find_snapshot(source: str, which: str, allow_imports: bool, credentials: Source | None) -> tuple[Snapshot, bool]:
     """The snapshot, and whether the env that it names may be imported: a run folder is taken to be the user's own."""
-    if which not in run_files.POLICIES:
-        raise UsageError(f"which should be 'best' or 'last', not {which!r}.")
-    path = Path(source).expanduser()
+    path, best = Path(source).expanduser(), run_files.is_best(which)
     try:
         is_live = is_address(source) or (find_learner(source) and not (path / run_files.POLICIES["last"]).exists())
-        snapshot = Snapshot.decode(_download(source, which, credentials) if is_live else _read(path, which))
+        snapshot = Snapshot.decode(_download(source, best, credentials) if is_live else _read(path, which))
     except MalformedError as error:
         raise UsageError(f"Cannot load the policy from {source}: {error}.") from None
-    encoder = snapshot.info.policy.network.encoder
+    check_imports(snapshot.info, allow_imports)
+    return snapshot, allow_imports or path.is_dir()
+
+
+def check_imports(info: SnapshotInfo, allow_imports: bool) -> None:
+    encoder = info.policy.network.encoder
     if encoder and not allow_imports:
         raise UsageError(
             f"Loading this policy runs the code of its encoder, {printable(encoder)}. "
-            "If you trust it, pass --allow-imports, or allow_imports=True to greenroom.load."
+            "If you trust it, pass --allow-imports, or allow_imports=True in Python."
         )
-    return snapshot, allow_imports or path.is_dir()
 
 
 def _read(path: Path, which: str) -> bytes:
@@ -50,10 +52,10 @@ def _read(path: Path, which: str) -> bytes:
         raise UsageError(f"Cannot read {path}: {error.strerror}. {cure}") from None
 
 
-def _download(learner: str, which: str, credentials: Source | None) -> bytes:
+def _download(learner: str, best: bool, credentials: Source | None) -> bytes:
     """Until there has been an evaluation, the best policy is the last."""
     with Client.find(learner, presented(credentials)) as client:
-        published = (which == "best" and client.snapshot(best=True)) or client.snapshot()
+        published = (best and client.snapshot(best=True)) or client.snapshot()
     if published is None:
         raise RunError(f"The learner at {learner} has no policy yet: it is waiting for its first actor.")
     return published.data

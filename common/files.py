@@ -1,0 +1,57 @@
+"""Writing a file so that no reader, crash or power cut ever finds a part of it."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from greenroom.common.errors import UsageError
+
+
+@contextmanager
+def replacing(path: Path, aside: Path | None = None) -> Iterator[Path]:
+    """Gives a path to write to, which takes the place of `path` in one move if the block succeeds."""
+    aside = aside or path.with_name(f".{secrets.token_hex(4)}{path.suffix}")
+    try:
+        yield aside
+        sync_path(aside)
+        aside.replace(path)
+        sync_path(path.parent)
+    finally:
+        with suppress(OSError):
+            aside.unlink()
+
+
+@contextmanager
+def replacing_output(path: Path) -> Iterator[Path]:
+    """The same for a file that the user has named."""
+    try:
+        with replacing(output_path(path)) as aside:
+            yield aside
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror or error}.") from None
+
+
+def output_path(path: Path, *suffixes: str) -> Path:
+    """Check where a result should go, before the work is done. Missing folders are made."""
+    path = path.expanduser()
+    if suffixes and path.suffix.lower() not in suffixes:
+        raise UsageError(f"The name of {path} should end in {' or '.join(suffixes)}.")
+    try:
+        if path.exists() and not path.is_file():
+            raise UsageError(f"Cannot write {path}: it is not a file. Name a file.")
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
+    if not os.access(path.parent, os.W_OK):
+        raise UsageError(f"Cannot write {path}: permission denied.")
+    return path
+
+
+def sync_path(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,93 @@
+"""A run's status in words, for every kind of display."""
+
+from typing import TYPE_CHECKING
+
+from greenroom.common.errors import printable
+
+if TYPE_CHECKING:
+    from greenroom.proto.control_pb2 import ActorStatus, Status
+
+BUSY = 0.8
+LATE_SECONDS = 1.5
+
+
+def position(status: "Status") -> str:
+    text = f"{status.env_steps:,} of {status.total_steps:,} steps, {status.updates:,} updates"
+    return f"{text}, {left}" if (left := time_left(status)) else text
+
+
+def time_left(status: "Status") -> str:
+    if status.catch_up_updates:
+        return f"catching up on {status.catch_up_updates:,} more"
+    left = (status.total_steps - status.env_steps) / status.steps_per_second if status.steps_per_second else 0
+    return f"{duration(left)} left" if left > 0 else ""
+
+
+def returns(status: "Status") -> str:
+    parts = [f"return {score(status.train_return)}" if status.HasField("train_return") else "no episode has ended yet"]
+    if status.HasField("eval_return"):
+        parts.append(f"evaluation {score(status.eval_return)} (best {score(status.best_return)})")
+    return ", ".join(parts)
+
+
+def rates(status: "Status") -> str:
+    return f"{rate(status.steps_per_second)} steps/s, {rate(status.updates_per_second)} updates/s"
+
+
+def ratio(status: "Status") -> str:
+    text = f"{status.updates_per_step:.3g} updates a step"
+    return f"{text} (set to {status.target_updates_per_step:g})" if status.HasField("target_updates_per_step") else text
+
+
+def lag(status: "Status") -> str:
+    return f"policy lag {status.policy_lag:.1f} updates"
+
+
+def stored(status: "Status") -> str:
+    if not status.replay_capacity:
+        return f"no replay, {status.dropped_steps:,} steps dropped as stale"
+    share = status.replay_size / status.replay_capacity
+    return f"replay holds {status.replay_size:,} of {status.replay_capacity:,} steps ({share:.0%})"
+
+
+def bottleneck(status: "Status") -> str:
+    if not status.actors:
+        return "the learner waits for an actor to join"
+    if status.busy >= BUSY:
+        return f"actors wait for the learner ({status.busy:.0%} busy): more would not help"
+    if any(actor.activity == "waiting" for actor in status.actors):
+        return f"actors and the learner ({status.busy:.0%} busy) take turns"
+    return f"the learner ({status.busy:.0%} busy) waits for actors: more would help"
+
+
+def fleet(status: "Status") -> str:
+    troubles = {"lost": status.lost_actors, "env faults": status.env_faults, "chunks refused": status.refused_chunks}
+    return ", ".join([f"{len(status.actors):,} live", *(f"{x:,} {name}" for name, x in troubles.items() if x)])
+
+
+def health(actor: "ActorStatus") -> str:
+    if actor.silent_seconds > LATE_SECONDS:
+        return f"silent for {actor.silent_seconds:.0f} s"
+    return f"{actor.env_faults:,} env faults" if actor.env_faults else "ok"
+
+
+def ending(status: "Status") -> str:
+    text = f"{printable(status.status).capitalize()} after {status.env_steps:,} steps, {status.updates:,} updates"
+    text += f" and {duration(status.seconds)}."
+    if status.HasField("eval_return"):
+        text += f" Evaluation: last {score(status.eval_return)}, best {score(status.best_return)}."
+    return text
+
+
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours:,} h {minutes} min" if hours else f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
+
+
+def rate(value: float) -> str:
+    return f"{value:,.0f}" if value >= 10 else f"{value:.2g}"
+
+
+def score(value: float) -> str:
+    return f"{value:,.1f}" if 10 <= abs(value) < 1e7 else f"{value:.3g}"
