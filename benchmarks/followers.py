@@ -1,6 +1,6 @@
 """How soon a follower acts on a snapshot, and what followers cost: `python -m benchmarks.followers`.
 
-The learner has one core, and its actor and all followers share the other. It trains DQN with a 1 MB policy, on chunks
+The learner and its actor share one core, and the followers the other. It trains DQN with a 1 MB policy, on chunks
 so long that it publishes about once a second. Run nothing else meanwhile.
 """
 
@@ -22,9 +22,9 @@ from greenroom.common.protocol import Published, assemble
 from greenroom.proto.control_pb2 import WatchRequest
 
 LEARNER_CORE, OTHER_CORE = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
-ROUNDS, ROUND_SECONDS, SNAPSHOTS_TIMED = 5, 6.0, 30
+ROUNDS, ROUND_SECONDS, SNAPSHOTS_TIMED = 9, 6.0, 30
 READING, FROZEN = 90, 10
-SETTINGS = {"hidden": "[500,500]", "column_steps": 256, "envs_per_actor": 4, "eval_every_steps": 0, "steps": "1e9"}
+SETTINGS = {"hidden": "[500,500]", "column_steps": 160, "envs_per_actor": 4, "eval_every_steps": 0, "steps": "1e9"}
 
 
 def learner(folder: str) -> None:
@@ -129,7 +129,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, ExitStack() as cleanup:
         run = f"{folder}/run"
         cleanup.enter_context(process(LEARNER_CORE, __spec__.name, "learner", folder))
-        cleanup.enter_context(process(OTHER_CORE, "greenroom", "actor", "--learner", run))
+        cleanup.enter_context(process(LEARNER_CORE, "greenroom", "actor", "--learner", run))
         client, _ = insist(run, None, Client.status, lambda text: None, 120)
         while client.status().updates < 500:
             time.sleep(0.5)

@@ -55,7 +55,8 @@ class Published:
     """On this machine's monotonic clock."""
 
     @cached_property
-    def parts(self) -> list[SnapshotPart]:
+    def parts(self) -> list[bytes]:
+        """Serialised `SnapshotPart`s."""
         checksum, size = zlib.crc32(self.data), len(self.data)
         return [
             SnapshotPart(
@@ -64,7 +65,7 @@ class Published:
                 total_bytes=size,
                 checksum=checksum,
                 data=self.data[offset : offset + PART_BYTES],
-            )
+            ).SerializeToString()
             for offset in range(0, size, PART_BYTES)
         ]
 

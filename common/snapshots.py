@@ -1,5 +1,6 @@
 """Snapshots: a policy's weights with all that is needed to rebuild it. The same bytes are the policy file."""
 
+import copy
 import math
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -67,12 +68,23 @@ class Snapshot:
         self.load_into(policy)
         return policy
 
+    def build_like(self, pattern: Policy) -> Policy:
+        """The same, given a policy with this spec. It is quicker, and draws no random number."""
+        stand_ins: dict[int, Any] = {id(pattern.spec): pattern.spec}
+        for name, old in self._fitting_state(pattern).items():
+            new = torch.from_numpy(self.weights[name]).to(old.dtype)
+            stand_ins[id(old)] = nn.Parameter(new, requires_grad=False) if isinstance(old, nn.Parameter) else new
+        return copy.deepcopy(pattern, stand_ins)
+
     def load_into(self, policy: Policy) -> None:
-        state = policy.state_dict()
+        for name, tensor in self._fitting_state(policy).items():
+            tensor.detach().numpy()[...] = self.weights[name]
+
+    def _fitting_state(self, policy: Policy) -> dict[str, torch.Tensor]:
+        state = policy.state_dict(keep_vars=True)
         if {name: x.shape for name, x in state.items()} != {name: x.shape for name, x in self.weights.items()}:
             raise MalformedError(_MISFIT)
-        for name, tensor in state.items():
-            tensor.numpy()[...] = self.weights[name]
+        return state
 
 
 class _Budget(TorchFunctionMode):

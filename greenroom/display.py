@@ -12,7 +12,6 @@ if TYPE_CHECKING:
 
 LINE_SECONDS = 5.0
 REDRAW_SECONDS = 0.45  # drawing takes the learner a few milliseconds
-ENDINGS = ("finished", "interrupted", "failed")
 
 
 class Display:
@@ -38,7 +37,7 @@ class PlainDisplay(Display):
             print(text.encode(encoding, "replace").decode(encoding), flush=True)
 
     def show(self, status: "Status") -> None:
-        if status.status in ENDINGS:
+        if status.status in phrases.ENDINGS:
             self.say(phrases.ending(status))
         elif status.status == "training" and time.monotonic() >= self._show_at:
             self._show_at = time.monotonic() + LINE_SECONDS
@@ -62,7 +61,7 @@ class LiveDisplay(PlainDisplay):
     def show(self, status: "Status") -> None:
         from greenroom.panel import panel
 
-        has_ended = status.status in ENDINGS
+        has_ended = status.status in phrases.ENDINGS
         if status.total_steps and (has_ended or time.monotonic() >= self._show_at):
             self._show_at = time.monotonic() + REDRAW_SECONDS
             with suppress(OSError):

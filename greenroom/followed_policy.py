@@ -1,6 +1,5 @@
 """A policy that a learner keeps current."""
 
-import copy
 import os
 import time
 import weakref
@@ -30,8 +29,7 @@ class Builder:
             if self._pattern is None or self._pattern.info.policy != snapshot.info.policy:
                 check_imports(snapshot.info, self._allow_imports)
                 self._pattern = Built.of(snapshot)
-            module = copy.deepcopy(self._pattern.module)  # quicker than building, and draws no random number
-            snapshot.load_into(module)
+            module = snapshot.build_like(self._pattern.module)
         except MalformedError as error:
             raise UsageError(f"Cannot load the learner's policy: {error}.") from None
         return Built(snapshot.info, module, published.published_at)

@@ -24,7 +24,8 @@ MOST_ACTORS_LISTED = 6
 def panel(status: "Status", console: Console, all_actors: bool = False) -> RenderableType:
     width, name = min(console.width, WIDEST), status.env.rpartition("/")[2] if ".py:" in status.env else status.env
     title = f"{status.algo.rpartition('/')[2] or 'A run'} on {name}, {status.device}: {status.status}"
-    clock = ", ".join(filter(None, [phrases.duration(status.seconds), phrases.time_left(status)]))
+    is_live = status.status not in phrases.ENDINGS
+    clock = ", ".join(filter(None, [phrases.duration(status.seconds), is_live and phrases.time_left(status)]))
     parts: list[RenderableType] = [_ends(width, _text(title, "bold"), _text(clock))]
     grid = Table.grid(padding=(0, 1))
     grid.add_column(style="dim", width=LABEL_WIDTH, no_wrap=True)
@@ -46,7 +47,8 @@ def panel(status: "Status", console: Console, all_actors: bool = False) -> Rende
         grid.add_row("Evaluation", test)
         grid.add_row("Speed", _text(f"{phrases.rates(status)}, {phrases.ratio(status)}"))
         grid.add_row("Data", _text(f"{phrases.stored(status)}, {phrases.lag(status)}"))
-    grid.add_row("Waiting", _text(phrases.bottleneck(status)))
+    if is_live:
+        grid.add_row("Waiting", _text(phrases.bottleneck(status)))
     if status.actors or status.lost_actors:
         grid.add_row("Actors", _text(phrases.fleet(status)))
     return Group(*parts, grid, _actors(status, all_actors))

@@ -7,6 +7,7 @@ from greenroom.common.errors import printable
 if TYPE_CHECKING:
     from greenroom.proto.control_pb2 import ActorStatus, Status
 
+ENDINGS = ("finished", "interrupted", "failed")
 BUSY = 0.8
 LATE_SECONDS = 1.5
 

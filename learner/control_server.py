@@ -91,9 +91,7 @@ class ControlServer:
             await context.abort(grpc.StatusCode.CANCELLED, "The learner has stopped.")
         return self._ending
 
-    async def GetSnapshot(
-        self, request: control.SnapshotRequest, context: Context
-    ) -> AsyncIterator[control.SnapshotPart]:
+    async def GetSnapshot(self, request: control.SnapshotRequest, context: Context) -> AsyncIterator[bytes]:
         await self._authorize(context)
         job = self._learner.job
         snapshot = await self._ask(lambda: job.held(request.version, request.best), context) if job else None
@@ -102,9 +100,7 @@ class ControlServer:
         for part in parts_with_age(snapshot):
             yield part
 
-    async def WatchSnapshots(
-        self, request: control.WatchRequest, context: Context
-    ) -> AsyncIterator[control.SnapshotPart]:
+    async def WatchSnapshots(self, request: control.WatchRequest, context: Context) -> AsyncIterator[bytes]:
         await self._authorize(context)
         if request.run_id not in ("", self._learner.run_id):
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, "The learner there has begun another run.")
@@ -147,10 +143,22 @@ class ControlServer:
         self._latest.end()
         self._best.end()
 
+    def _run_service(self) -> grpc.GenericRpcHandler:
+        """The generated registration would serialise a snapshot's parts anew for every reader."""
+        one, many = grpc.unary_unary_rpc_method_handler, grpc.unary_stream_rpc_method_handler
+        status = (control.StatusRequest.FromString, control.Status.SerializeToString)
+        handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
+            "GetStatus": one(self.GetStatus, *status),
+            "WaitForEnd": one(self.WaitForEnd, *status),
+            "GetSnapshot": many(self.GetSnapshot, control.SnapshotRequest.FromString),
+            "WatchSnapshots": many(self.WatchSnapshots, control.WatchRequest.FromString),
+        }
+        return grpc.method_handlers_generic_handler("greenroom.v1.Run", handlers)
+
     async def _serve(self, bind: Address, port: Future[int]) -> None:
         self._loop = asyncio.get_running_loop()
         server = grpc.aio.server(options=SERVER_OPTIONS)
-        services.add_RunServicer_to_server(self, server)
+        server.add_generic_rpc_handlers([self._run_service()])
         services.add_ActorsServicer_to_server(self, server)
         names, checks = [x.full_name for x in control.DESCRIPTOR.services_by_name.values()], health.aio.HealthServicer()
         for name in names:

@@ -28,7 +28,7 @@ class Topic:
         self._ended.set()
         self._changed.set()
 
-    async def read(self, min_interval_seconds: float) -> AsyncIterator[SnapshotPart]:
+    async def read(self, min_interval_seconds: float) -> AsyncIterator[bytes]:
         sent = None
         while not (self._ended.is_set() and self._latest is sent):
             if self._latest is None or self._latest is sent:
@@ -42,11 +42,10 @@ class Topic:
                     await asyncio.wait_for(self._ended.wait(), min(min_interval_seconds, LONGEST_INTERVAL_SECONDS))
 
 
-def parts_with_age(snapshot: Published) -> Iterator[SnapshotPart]:
+def parts_with_age(snapshot: Published) -> Iterator[bytes]:
     """Readers of a fresh snapshot share all its parts, so that nothing is copied for them."""
     first, *others = snapshot.parts
     if (age := time.monotonic() - snapshot.published_at) > FRESH_SECONDS:
-        shared, first = first, SnapshotPart(age_seconds=age)
-        first.MergeFrom(shared)
+        first += SnapshotPart(age_seconds=age).SerializeToString()  # joined messages parse as one
     yield first
     yield from others

@@ -31,7 +31,7 @@ CASES = [
     pytest.param("r2d2", Masked, {}, id="masked r2d2"),
     pytest.param("sac", lambda: Sampled(action_space=UNEVEN), {}, id="sac"),
     pytest.param("rainbow", lambda: Masked("key"), {}, id="rainbow with a mask in the observation", marks=slow),
-    pytest.param("qrdqn", lambda: Sampled(spaces.Discrete(7)), {}, id="qrdqn", marks=slow),
+    pytest.param("qrdqn", lambda: Sampled(spaces.Discrete(40)), {}, id="qrdqn", marks=slow),
     pytest.param("td3", lambda: Sampled(action_space=spaces.Box(-90, 90, (2,), np.int32)), {}, id="td3", marks=slow),
     pytest.param("ppo", lambda: Sampled(action_space=UNEVEN), {"recurrent": True}, id="recurrent ppo", marks=slow),
     pytest.param("a2c", lambda: Sampled(action_space=spaces.MultiDiscrete([2, 4], start=[1, -1])), {}, marks=slow),
