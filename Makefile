@@ -1,14 +1,15 @@
 # `make run` and `make test` need only Python 3.11 or 3.12: they build their own environment in .venv.
 PYTHON ?= python3
 BIN := .venv/bin
+WITH_TOOLS := PATH="$(CURDIR)/.tools/bin:$$PATH"
 
-.PHONY: run test test-slow test-faults test-compose test-install lint stubs
+.PHONY: run test test-slow test-faults test-deploy test-cluster test-install lint stubs
 
 run: .venv/.installed
 	$(BIN)/greenroom train CartPole-v1 --algo dqn --stop-at-return 475
 
 test: .venv/.installed
-	$(BIN)/pytest -q -n 2 --dist worksteal -m 'not slow'
+	$(BIN)/pytest -q -n 2 --dist worksteal -m 'not slow and not deploy'
 
 test-slow: .venv/.installed
 	$(BIN)/pip install -q -c constraints.txt -e '.[atari]'
@@ -20,8 +21,11 @@ test-faults: .venv/.installed
 test-install: .venv/.installed
 	tests/install.sh
 
-test-compose:
-	tests/compose.sh
+test-deploy: .venv/.installed .tools/.installed
+	$(WITH_TOOLS) $(BIN)/pytest -q tests/deploy/test_compose.py tests/deploy/test_kubernetes.py
+
+test-cluster: .venv/.installed .tools/.installed
+	$(WITH_TOOLS) $(BIN)/pytest -q tests/deploy/test_slurm.py tests/deploy/test_prometheus.py
 
 lint: .venv/.installed
 	$(BIN)/ruff check .
@@ -36,4 +40,11 @@ stubs:
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
+	touch $@
+
+# conda-forge's Prometheus comes without promtool, so that is taken from Debian's.
+.tools/.installed:
+	micromamba create -y -q -p "$(CURDIR)/.tools" -c conda-forge \
+	    etcd kubernetes-client kubernetes-helm kubernetes-server prometheus
+	cd .tools && apt-get download -qq prometheus && dpkg -x prometheus_*.deb debian && cp debian/usr/bin/promtool bin/
 	touch $@

@@ -12,6 +12,7 @@ from greenroom.common.errors import printable
 from greenroom.common.policies.base import Exploration, Policy
 from greenroom.common.protocol import MAX_ERROR_LENGTH, MAX_INFO_KEY_LENGTH, MAX_INFO_KEYS
 from greenroom.common.spaces import Arrays
+from greenroom.common.stopwatch import Stopwatch
 from greenroom.proto import data_pb2 as data
 
 
@@ -36,6 +37,7 @@ class Collector:
         self, group: EnvGroup, policy: Policy, layout: Layout, seed: int, check_in: Callable[[], None] = lambda: None
     ) -> None:
         self._group, self._policy, self._layout, self._check_in = group, policy, layout, check_in
+        self.stopwatch = Stopwatch("link")
         self._writer = ChunkWriter(layout, group.row)
         self._state = policy.initial_state(len(group))
         self._generator = torch.Generator().manual_seed(seed)
@@ -52,11 +54,14 @@ class Collector:
         episodes = []
         for _ in range(self._layout.stride):
             self._check_in()
+            self.stopwatch.turn_to("policy")
             action, extras, after = self._policy.forward(row, row["first"], state, exploration)
             decided = {"action": action, **extras} | ({"state": state["state"]} if "state" in state else {})
             writer.amend({name: tensor.numpy() for name, tensor in decided.items()}, columns)
             state = after
-            for episode in group.advance(self._policy.scale.forward(action).numpy(), range(columns)):
+            scaled = self._policy.scale.forward(action).numpy()
+            self.stopwatch.turn_to("env")
+            for episode in group.advance(scaled, range(columns)):
                 episodes.append(episode)
                 if episode.fault:
                     writer.end_episode(episode.env)
@@ -64,6 +69,7 @@ class Collector:
                     self._rungs[episode.env] = self._rung()
                     epsilon[episode.env] = max(self._rungs[episode.env], credit.epsilon)
             writer.append(group.row, columns)
+        self.stopwatch.turn_to("link")
         for name, tensor in state.items():
             self._state[name][:columns] = tensor
         faults = [episode.fault for episode in episodes if episode.fault]
@@ -72,6 +78,7 @@ class Collector:
             columns=columns,
             episodes=tally(episode for episode in episodes if not episode.fault),
             faults=len(faults),
+            seconds=self.stopwatch.lap(),
             fault=printable(faults[-1], MAX_ERROR_LENGTH, lines=True) if faults else "",
         )
         return header, writer.cut(columns)

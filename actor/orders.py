@@ -13,6 +13,8 @@ class Orders(Record):
     actor_id: str = ""
     credentials: Credentials | None = None
     patience_seconds: float | None = None
+    data_port: int | None = None
+    """Where the learner's data port appears from here, if it is remapped."""
     envs: int | None = None
     env: str | None = None
     env_args: dict[str, Any] = Field(default_factory=dict)

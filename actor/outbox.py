@@ -26,7 +26,7 @@ class Outbox:
         self._socket: zmq.Socket[bytes] | None = None
         self._unacknowledged: deque[tuple[int, list[memoryview]]] = deque()
         self._heard_at = self._spoke_at = 0.0
-        self.sent = self.acknowledged = self._unanswered_sockets = 0
+        self.sent = self.acknowledged = self.unanswered_sockets = 0
         self.result: data.EvaluationResult | None = None
         """Goes out with every heartbeat."""
 
@@ -34,7 +34,7 @@ class Outbox:
         """Start over on a new socket, which a half-open connection or a protocol error cannot have spoilt."""
         if self._socket is not None:
             self._socket.close()
-        self._peer, self._unanswered_sockets = (host, admission), min(self._unanswered_sockets + 1, 8)
+        self._peer, self.unanswered_sockets = (host, admission), min(self.unanswered_sockets + 1, 8)
         self._socket = socket = self._context.socket(zmq.DEALER)
         socket.linger, socket.ipv6, socket.maxmsgsize = 0, host.startswith("["), MAX_HEADER_BYTES
         if admission.HasField("curve"):
@@ -64,7 +64,7 @@ class Outbox:
             self.heartbeat()
         while self._socket.poll(round(1000 * wait_seconds)):
             reply = data.Reply.FromString(self._socket.recv())
-            self._heard_at, self._unanswered_sockets, wait_seconds = time.monotonic(), 0, 0
+            self._heard_at, self.unanswered_sockets, wait_seconds = time.monotonic(), 0, 0
             self.acknowledged = max(self.acknowledged, reply.acknowledged)
             while self._unacknowledged and self._unacknowledged[0][0] <= self.acknowledged:
                 self._unacknowledged.popleft()
@@ -82,7 +82,7 @@ class Outbox:
     @property
     def silent(self) -> bool:
         waiting_bytes = sum(frame.nbytes for _, frames in self._unacknowledged for frame in frames)
-        speed = BYTES_PER_SECOND >> self._unanswered_sockets
+        speed = BYTES_PER_SECOND >> self.unanswered_sockets
         return time.monotonic() - self._heard_at > SILENCE_SECONDS + waiting_bytes / speed
 
     def close(self) -> None:

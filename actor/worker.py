@@ -38,7 +38,7 @@ def work(link: Link, options: ActorOptions, say: Callable[[str], None], watch: W
         with suppress(RunOver):
             worker.enter(options)
             while True:
-                job = link.next_job()
+                job = worker.next_job()
                 if isinstance(job, data.Credit):
                     worker.collect(job)
                 else:
@@ -85,6 +85,12 @@ class _Worker:
         self._info, self._policy, self._eval_policy = snapshot.info, snapshot.build(), snapshot.build()
         layout, seed = Layout.parse(admission.layout_json), env_seed(job.seed, 1, job.env_index)
         self._collector = Collector(self._group, self._policy, layout, seed, link.check_in)
+
+    def next_job(self) -> data.Credit | data.EvaluationJob:
+        self._collector.stopwatch.turn_to("waiting")
+        job = self._link.next_job()
+        self._collector.stopwatch.turn_to("link" if isinstance(job, data.Credit) else "evaluation")
+        return job
 
     def collect(self, credit: data.Credit) -> None:
         published = self._link.newest(credit.min_version)

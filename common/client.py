@@ -1,9 +1,10 @@
 """The client's side of a learner's gRPC services."""
 
+import random
 import socket
 import ssl
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -23,7 +24,7 @@ T = TypeVar("T")
 CALL_SECONDS = 5.0
 DOWNLOAD_SECONDS = 300.0
 PROBE_SECONDS = 1.0
-RETRY_SECONDS = 0.2
+RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.2, 2.0
 REMINDER_SECONDS = 10.0
 _REFUSALS = (grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED)
 
@@ -113,6 +114,14 @@ class Client:
         return None
 
 
+def retry_pauses() -> Iterator[float]:
+    """They grow, and each is random, so that clients which lost a learner together do not come back together."""
+    rng, longest = random.Random(), RETRY_SECONDS
+    while True:
+        yield rng.uniform(longest / 4, longest)
+        longest = min(1.5 * longest, LONGEST_RETRY_SECONDS)
+
+
 def insist(
     learner: str,
     credentials: Credentials | None,
@@ -123,7 +132,7 @@ def insist(
 ) -> tuple[Client, T]:
     """Call until a learner answers. Each try has a new channel, since the last may be half-open or out of date."""
     started = time.monotonic()
-    remind_at = started + 1.0
+    remind_at, pauses = started + 1.0, retry_pauses()
     while True:
         client = None
         try:
@@ -141,7 +150,7 @@ def insist(
             hint = "" if is_address(learner) else ", which is taken for a run folder since it is not HOST:PORT"
             say(f"Waiting for a learner at {learner}{hint}.")
             remind_at = now + REMINDER_SECONDS
-        pause(RETRY_SECONDS)
+        pause(next(pauses))
 
 
 def as_plain_data(message: Message) -> dict[str, Any]:
@@ -149,7 +158,9 @@ def as_plain_data(message: Message) -> dict[str, Any]:
     plain: dict[str, Any] = {}
     for field in message.DESCRIPTOR.fields:
         value = getattr(message, field.name)
-        if field.message_type is not None:
+        if isinstance(value, Mapping):
+            value = dict(value)
+        elif field.message_type is not None:
             value = [as_plain_data(item) for item in value]
         plain[field.name] = None if field.has_presence and not message.HasField(field.name) else value
     return plain

@@ -7,14 +7,12 @@ from typing import Any, Generic, TypeVar
 
 import grpc
 
-from greenroom.common.client import RETRY_SECONDS, Client
+from greenroom.common.client import Client, retry_pauses
 from greenroom.common.errors import GreenroomError, MalformedError, RunError
 from greenroom.common.protocol import Published, assemble
 from greenroom.proto.control_pb2 import WatchRequest
 
 T = TypeVar("T")
-
-LONGEST_PAUSE_SECONDS = 1.0
 
 
 class Watcher(Generic[T]):
@@ -50,6 +48,13 @@ class Watcher(Generic[T]):
             self._changed.wait_for(lambda: has_come() or self._closed.is_set() or give_up(), seconds)
             return self.newest if has_come() else None
 
+    def pace(self, min_interval_seconds: float) -> None:
+        """Ask for snapshots less or more often."""
+        with self._changed:
+            self._request.min_interval_seconds = min_interval_seconds
+            if self._stream is not None:
+                self._stream.cancel()
+
     def close(self, wait_seconds: float = 0.0) -> None:
         with self._changed:
             self._closed.set()
@@ -60,9 +65,9 @@ class Watcher(Generic[T]):
             self._thread.join(wait_seconds)
 
     def _watch(self) -> None:
-        pause = 0.0
+        pause, pauses = 0.0, retry_pauses()
         while not self._closed.wait(pause):
-            before, problem = self.version, None
+            before, interval, problem = self.version, self._request.min_interval_seconds, None
             try:
                 with self._connect() as client:
                     self._read(client)
@@ -74,7 +79,8 @@ class Watcher(Generic[T]):
                 self.connected, self.problem = False, problem
                 self.run_finished |= problem is None
                 self._changed.notify_all()
-            pause = RETRY_SECONDS if self.version != before else min(pause + RETRY_SECONDS, LONGEST_PAUSE_SECONDS)
+            pauses = pauses if self.version == before else retry_pauses()
+            pause = 0.0 if self._request.min_interval_seconds != interval else next(pauses)
 
     def _read(self, client: Client) -> None:
         with self._changed:
@@ -93,6 +99,7 @@ class Watcher(Generic[T]):
                     self.newest, self.version = prepared, published.version
                     self._changed.notify_all()
         except grpc.RpcError as error:
-            raise (RunError("It was closed.") if self._closed.is_set() else client.explain(error)) from None
+            is_own_doing = self._closed.is_set() or error.code() == grpc.StatusCode.CANCELLED
+            raise (RunError("The stream was closed.") if is_own_doing else client.explain(error)) from None
         finally:
             stream.cancel()

@@ -55,6 +55,7 @@ def train(
     config: Source | None = None,
     bind: str | None = None,
     data_port: int | None = None,
+    metrics_bind: str | None = None,
     credentials: Source | None = None,
     insecure: bool = False,
     quiet: bool = False,
@@ -88,6 +89,7 @@ def train(
         credentials=None if credentials is None else Path(credentials),
         bind=bind,
         data_port=data_port,
+        metrics_bind=metrics_bind,
         insecure=insecure,
         on_metrics=on_metrics,
     )

@@ -10,6 +10,7 @@ import typer
 from greenroom.commands import looking, policies, training
 from greenroom.common.errors import GreenroomError, UsageError
 from greenroom.common.signals import stop_signals
+from greenroom.display import json_line, logs_are_json
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
@@ -46,5 +47,5 @@ def main() -> NoReturn:
 
 
 def _fail(text: str, status: int) -> NoReturn:
-    print(f"greenroom: {text}", file=sys.stderr)
+    print(json_line(text, "error") if logs_are_json() else f"greenroom: {text}", file=sys.stderr)
     sys.exit(status)

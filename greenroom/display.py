@@ -1,15 +1,19 @@
 """Showing a run's progress: a live panel on a terminal, and plain lines elsewhere."""
 
+import datetime
+import json
+import os
 import sys
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from greenroom import phrases
 
 if TYPE_CHECKING:
     from greenroom.proto.control_pb2 import Status
 
+FORMAT_VARIABLE = "GREENROOM_LOG_FORMAT"
 LINE_SECONDS = 5.0
 REDRAW_SECONDS = 0.45  # drawing takes the learner a few milliseconds
 
@@ -38,11 +42,27 @@ class PlainDisplay(Display):
 
     def show(self, status: "Status") -> None:
         if status.status in phrases.ENDINGS:
-            self.say(phrases.ending(status))
+            self._tell(phrases.ending(status), status)
         elif status.status == "training" and time.monotonic() >= self._show_at:
             self._show_at = time.monotonic() + LINE_SECONDS
             parts = (phrases.position, phrases.returns, phrases.rates, phrases.lag, phrases.bottleneck)
-            self.say(" | ".join(part(status) for part in parts))
+            self._tell(" | ".join(part(status) for part in parts), status)
+
+    def _tell(self, text: str, status: "Status") -> None:
+        self.say(text)
+
+
+class JsonDisplay(PlainDisplay):
+    """One JSON object a line, for a log collector."""
+
+    def say(self, text: str) -> None:
+        super().say(json_line(text))
+
+    def _tell(self, text: str, status: "Status") -> None:
+        from greenroom.common.client import as_plain_data
+
+        fields = {key: x for key, x in as_plain_data(status).items() if not isinstance(x, list)}
+        super().say(json_line(text, **fields, actors=len(status.actors)))
 
 
 class LiveDisplay(PlainDisplay):
@@ -76,5 +96,16 @@ class LiveDisplay(PlainDisplay):
             self._live.stop()
 
 
+def logs_are_json() -> bool:
+    return os.environ.get(FORMAT_VARIABLE, "").strip().lower() == "json"
+
+
+def json_line(message: str, level: str = "info", **fields: Any) -> str:
+    now = datetime.datetime.now(datetime.UTC).isoformat(timespec="milliseconds")
+    return json.dumps({"time": now, "level": level, "message": message} | fields)
+
+
 def default_display(first_line_seconds: float = LINE_SECONDS) -> Display:
+    if logs_are_json():
+        return JsonDisplay(first_line_seconds)
     return LiveDisplay() if sys.stdout.isatty() else PlainDisplay(first_line_seconds)

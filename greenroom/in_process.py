@@ -65,6 +65,7 @@ class DirectLink:
             self.check_in()
             if not self._job.trainer.train(TRAIN_SECONDS):
                 self._learner.dispatch(NOW)
+        self._learner.premises.stopwatch.turn_to("waiting")
         return member.evaluation if member.evaluation and not member.credits else member.credits[0]
 
     def newest(self, min_version: int) -> Published:
@@ -75,6 +76,7 @@ class DirectLink:
 
     def send(self, header: data.Header, chunk: Arrays) -> None:
         header.actor_id = ACTOR
+        self._learner.premises.stopwatch.turn_to("ingest")
         self._learner.receive(header, [array.data.cast("B") for array in chunk.values()], NOW)
 
     def report(self, result: data.EvaluationResult) -> None:

@@ -18,6 +18,7 @@ from greenroom.common.machine import usable_cores
 from greenroom.common.signals import Interrupted, StopRequest, stop_signals
 from greenroom.display import Display
 from greenroom.issuing import run_token
+from greenroom.listeners import Monitored, Tracker
 from greenroom.processes import Death, Supervisor
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ class Launch:
     resume: bool = False
     bind: str | None = None
     data_port: int | None = None
+    metrics_bind: str | None = None
     credentials: Path | None = None
     insecure: bool = False
     on_metrics: Callable[[dict[str, Any]], object] | None = None
@@ -54,34 +56,17 @@ class Outcome(NamedTuple):
     """The one that interrupted the run."""
 
 
-class _Tracker:
-    """The user's callback. Whether it says False or raises, the run stops in good order first."""
-
-    def __init__(self, callback: Callable[[dict[str, Any]], object] | None, stop: StopRequest) -> None:
-        self._callback, self._stop = callback, stop
-        self.error: Exception | None = None
-
-    def __call__(self, line: dict[str, Any]) -> None:
-        if self._callback is None or self.error is not None:
-            return
-        try:
-            answer = self._callback(line)
-        except Exception as error:
-            self.error, answer = error, False
-        if type(answer).__name__ == "bool" and not answer:  # NumPy's too
-            self._stop.by_the_caller = True
-
-
 def launch(request: Launch, display: Display) -> Outcome:
     _check(request)
     bind = Address.parse(request.bind or "127.0.0.1:0")
     credentials = _credentials(request, bind)
+    display = Monitored(display, request.metrics_bind)
     with stop_signals(patient=True) as stop, closing(Supervisor()) as actors, closing(display):
         if not request.serve_only and not request.given.get("deterministic"):
             actors.start(min(usable_cores(), 1 if request.actors is None else request.actors))
         from greenroom.learner.lifetime import begin_lifetime
 
-        tracker = _Tracker(request.on_metrics, stop)
+        tracker = Tracker(request.on_metrics, stop)
         with begin_lifetime(request.given, request.run_dir, request.resume, display, request.credentials) as lifetime:
             lifetime.on_metrics = tracker
             count = _actor_count(request, lifetime)

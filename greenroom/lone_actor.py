@@ -1,4 +1,4 @@
-"""`greenroom actor`: one supervised actor process, for a learner somewhere else."""
+"""`greenroom actor`: supervised actor processes, for a learner somewhere else."""
 
 import threading
 import time
@@ -12,15 +12,25 @@ from greenroom.common.errors import GreenroomError, RunError, UsageError, printa
 from greenroom.common.protocol import MAX_ERROR_LENGTH
 from greenroom.processes import Death, Supervisor
 from greenroom.proto import control_pb2 as control
+from greenroom.pulse import Pulse
 
 LOOK_SECONDS = 0.1
 LAST_WORD_SECONDS = 1.0
+ECHO_SECONDS = 5.0
 
 
-def act(orders: Orders, say: Callable[[str], None]) -> None:
-    """Return when the run has finished. The actor's process may be building an env then, so this one listens too."""
+def act(orders: Orders, processes: int, say: Callable[[str], None]) -> None:
+    """Return when the run has finished. An actor's process may be building an env then, so this one listens too."""
     ending: Future[control.Status] = Future()
     threading.Thread(target=_wait_for_end, args=(orders, ending), daemon=True).start()
+    pulse, said, said_at = Pulse(), "", 0.0
+
+    def hear(text: str) -> None:
+        """Processes that wait together all say so."""
+        nonlocal said, said_at
+        if text != said or time.monotonic() > said_at + ECHO_SECONDS:
+            said, said_at = text, time.monotonic()
+            say(text)
 
     def on_death(death: Death) -> None:
         actor_id, error, about_env, final = death
@@ -30,15 +40,16 @@ def act(orders: Orders, say: Callable[[str], None]) -> None:
         leaving.died = True
         with suppress(GreenroomError), Client.find(orders.learner, orders.credentials) as client:
             client.call(client.actors.Leave, leaving, LAST_WORD_SECONDS)
-        if final:
+        if final and supervisor.is_idle:
             raise error
-        say(f"{error}\nStarting it again.")
+        hear(f"{error}\n{'Going on without it.' if final else 'Starting it again.'}")
 
     with closing(Supervisor()) as supervisor:
-        supervisor.start(1)
+        supervisor.start(processes)
         supervisor.order(orders)
         while not supervisor.is_idle and not ending.done():
-            supervisor.look(say, on_death)
+            supervisor.look(hear, on_death)
+            pulse()
             time.sleep(LOOK_SECONDS)
     with suppress(TimeoutError):
         if (status := ending.result(LAST_WORD_SECONDS)).status == "failed":

@@ -25,7 +25,7 @@ def panel(status: "Status", console: Console, all_actors: bool = False) -> Rende
     width, name = min(console.width, WIDEST), status.env.rpartition("/")[2] if ".py:" in status.env else status.env
     title = f"{status.algo.rpartition('/')[2] or 'A run'} on {name}, {status.device}: {status.status}"
     is_live = status.status not in phrases.ENDINGS
-    clock = ", ".join(filter(None, [phrases.duration(status.seconds), is_live and phrases.time_left(status)]))
+    clock = ", ".join(filter(None, [phrases.duration(status.seconds), phrases.time_left(status) if is_live else ""]))
     parts: list[RenderableType] = [_ends(width, _text(title, "bold"), _text(clock))]
     grid = Table.grid(padding=(0, 1))
     grid.add_column(style="dim", width=LABEL_WIDTH, no_wrap=True)
@@ -47,10 +47,13 @@ def panel(status: "Status", console: Console, all_actors: bool = False) -> Rende
         grid.add_row("Evaluation", test)
         grid.add_row("Speed", _text(f"{phrases.rates(status)}, {phrases.ratio(status)}"))
         grid.add_row("Data", _text(f"{phrases.stored(status)}, {phrases.lag(status)}"))
+        grid.add_row("Learner", _text(phrases.time_shares(status.learner_time)))
     if is_live:
         grid.add_row("Waiting", _text(phrases.bottleneck(status)))
     if status.actors or status.lost_actors:
-        grid.add_row("Actors", _text(phrases.fleet(status)))
+        grid.add_row(
+            "Actors", _text("; ".join(filter(None, [phrases.fleet(status), phrases.time_shares(status.actor_time)])))
+        )
     return Group(*parts, grid, _actors(status, all_actors))
 
 

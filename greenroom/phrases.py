@@ -1,5 +1,6 @@
 """A run's status in words, for every kind of display."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from greenroom.common.errors import printable
@@ -54,11 +55,18 @@ def stored(status: "Status") -> str:
 def bottleneck(status: "Status") -> str:
     if not status.actors:
         return "the learner waits for an actor to join"
+    if status.short_of_data:
+        return "the learner waits for data: more actors would help, given the cores"
     if status.busy >= BUSY:
-        return f"actors wait for the learner ({status.busy:.0%} busy): more would not help"
-    if any(actor.activity == "waiting" for actor in status.actors):
-        return f"actors and the learner ({status.busy:.0%} busy) take turns"
-    return f"the learner ({status.busy:.0%} busy) waits for actors: more would help"
+        return "actors wait for the learner: more would not help"
+    if len(status.actors) >= status.useful_actors:
+        return f"the learner waits, but its settings let only {status.useful_actors:,} actors work at once"
+    return "the learner waits for the last evaluation"
+
+
+def time_shares(shares: Mapping[str, float]) -> str:
+    ordered = sorted(shares.items(), key=lambda item: -item[1])
+    return ", ".join(f"{name} {share:.0%}" for name, share in ordered if share >= 0.005)
 
 
 def fleet(status: "Status") -> str:

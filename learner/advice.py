@@ -6,7 +6,18 @@ from collections.abc import Collection
 from greenroom.learner.algorithms.registry import ALGORITHMS
 from greenroom.learner.settings import RunSettings
 
-_FLAGS = ("actors", "run_dir", "bind", "data_port", "insecure", "config", "resume", "credentials")
+_FLAGS = (
+    "actors",
+    "run_dir",
+    "bind",
+    "data_port",
+    "metrics_bind",
+    "log_format",
+    "insecure",
+    "config",
+    "resume",
+    "credentials",
+)
 _STABLE_BASELINES = {
     "buffer_size": "replay_capacity",
     "clip_range": "clip",

@@ -3,7 +3,6 @@
 import json
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
 from typing import Any
 
 from greenroom.common.chunks import MAX_CHUNK_BYTES, MAX_COLUMNS, Frame
@@ -14,6 +13,7 @@ from greenroom.learner.algorithms.registry import default_algorithm
 from greenroom.learner.checkpoints import Checkpoint
 from greenroom.learner.fleet import Fleet, Member
 from greenroom.learner.job import Job, Premises
+from greenroom.learner.progress import progress
 from greenroom.learner.resolve import provisional, resolve
 from greenroom.proto import control_pb2 as control
 from greenroom.proto import data_pb2 as data
@@ -135,31 +135,11 @@ class Learner:
         status = control.Status(run_id=self.run_id, status=state, env=run.env, device=str(self.premises.device))
         status.error, status.bad_input = str(self.error or ""), isinstance(self.error, UsageError)
         if job is None:
+            status.short_of_data = not self.over  # even the spaces must come from an actor
             return status
-        best, latest = job.evaluations.record.best, job.evaluations.record.latest
-        fields: dict[str, Any] = asdict(job.counters) | job.pace()
-        members = sorted(self.fleet.live.values(), key=lambda member: member.next_env_index)
-        status.MergeFrom(
-            control.Status(
-                status="training" if state == "waiting" and (self.fleet.live or job.catch_up_updates) else state,
-                catch_up_updates=job.catch_up_updates,
-                algo=run.algo,
-                total_steps=run.steps,
-                policy_version=job.publisher.latest.version,
-                replay_size=job.trainer.supply.size,
-                replay_capacity=job.trainer.supply.capacity,
-                target_updates_per_step=getattr(job.plan.algorithm, "updates_per_step", None),
-                train_curve=job.reports.train_curve.points(),
-                eval_curve=job.reports.eval_curve.points(),
-                lost_actors=self.fleet.lost,
-                seconds=job.reports.seconds,
-                train_return=job.reports.recent_return(),
-                eval_return=latest.mean_return if latest else None,
-                best_return=best.mean_return if best else None,
-                actors=[member.status(self._dispatched_at) for member in members],
-                **fields,
-            )
-        )
+        if state == "waiting" and (self.fleet.live or job.catch_up_updates):
+            status.status = "training"
+        status.MergeFrom(progress(job, self.fleet, self._dispatched_at, self.over))
         return status
 
     def _job_for(self, request: control.AdmitRequest) -> Job:

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from greenroom.common.chunks import ChunkReader, Frame
 from greenroom.common.errors import printable
 from greenroom.common.protocol import MAX_ERROR_LENGTH, Published
 from greenroom.common.spaces import Spaces
+from greenroom.common.stopwatch import Stopwatch
 from greenroom.common.values import config_text
 from greenroom.learner.checkpoints import KEPT, Checkpoint, CheckpointInfo, save_checkpoint
 from greenroom.learner.counters import Counters
@@ -21,6 +22,7 @@ from greenroom.learner.evaluations import Evaluations
 from greenroom.learner.inheriting import Inheritance
 from greenroom.learner.journal import Journal
 from greenroom.learner.notices import Notices
+from greenroom.learner.pace import Pace
 from greenroom.learner.publisher import DivergedError, Publisher
 from greenroom.learner.recovery import restore, trainer_state
 from greenroom.learner.reports import Reports, means
@@ -45,6 +47,7 @@ class Premises:
     notices: Notices
     inheritance: Inheritance | None = None
     on_metrics: Callable[[dict[str, Any]], None] = lambda line: None
+    stopwatch: Stopwatch = field(default_factory=lambda: Stopwatch("other"))
     broadcast: Callable[[Published], None] = lambda snapshot: None
     broadcast_best: Callable[[Published], None] = lambda snapshot: None
 
@@ -56,7 +59,8 @@ class Job:
         self.plan, self.spaces, self.env_fingerprint, self._premises = plan, spaces, env_fingerprint, premises
         self._folder, self._notices, reserved = premises.folder, premises.notices, premises.reservations
         self.counters = Counters()
-        self.trainer = trainer = Trainer(plan, spaces, premises.device, self.counters)
+        self.trainer = trainer = Trainer(plan, spaces, premises.device, self.counters, premises.stopwatch)
+        self.pace = Pace(self.counters, premises.stopwatch)
         self._reader, self.evaluations = ChunkReader(trainer.layout), Evaluations(plan.run)
         self.journal: Journal | None = None
         if plan.run.journal and trainer.supply.kept_columns:
@@ -92,11 +96,9 @@ class Job:
     def _warmup_steps(self) -> int:
         return getattr(self.plan.algorithm, "warmup_steps", 0)
 
-    def pace(self) -> dict[str, float]:
+    def rates(self) -> dict[str, float]:
         trained_steps = max(1, self.counters.env_steps - self._warmup_steps)
-        return self.reports.pace(self.trainer.busy_seconds) | {
-            "updates_per_step": self.counters.updates / trained_steps
-        }
+        return self.pace.rates() | {"updates_per_step": self.counters.updates / trained_steps}
 
     def credit(self, demand: Demand) -> data.Credit | None:
         supply = self.trainer.supply
@@ -117,6 +119,7 @@ class Job:
             self.journal.append(header, frames, self.trainer.layout.steps(chunk))
         is_current = header.policy_version >= self._premises.reservations.first_version
         self.reports.add_chunk(header)
+        self.pace.add_chunk(header)
         self._mention(header.fault)
         steps = self.trainer.add(chunk, header.policy_updates if is_current else STALE)
         if is_current:
@@ -211,7 +214,7 @@ class Job:
                 raise DivergedError(name, self.counters.updates)
         for index, warning in enumerate(trainer.algorithm.warnings(metrics)):
             self._notices.now_and_then(f"warning {index}", warning)
-        self.reports.write_line({"replay_size": trainer.supply.size} | self.pace() | metrics | (more or {}))
+        self.reports.write_line({"replay_size": trainer.supply.size} | self.rates() | metrics | (more or {}))
 
     def write_summary(self, status: str, error: str | None, actors: int) -> None:
         run, best, latest = self.plan.run, self.evaluations.record.best, self.evaluations.record.latest

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 from importlib.metadata import PackageNotFoundError, version
-from typing import Any, NamedTuple
+from typing import Any
 
 from greenroom.common import run_files
 from greenroom.common.errors import printable
@@ -22,15 +22,7 @@ from greenroom.learner.run_folder import RunFolder
 from greenroom.proto import data_pb2 as data
 
 RECENT_EPISODES = 20
-RATE_SECONDS = 5.0
 PACKAGES = ("greenroom", "torch", "numpy", "scipy", "gymnasium", "cpprb", "grpcio", "protobuf", "pyzmq")
-
-
-class _Mark(NamedTuple):
-    seconds: float
-    env_steps: int
-    updates: int
-    busy_seconds: float
 
 
 class Reports:
@@ -53,15 +45,12 @@ class Reports:
         self._started = time.monotonic() - earlier_seconds
         self._unwritten = data.Episodes()
         self._recent: deque[data.Episodes] = deque(maxlen=RECENT_EPISODES)
-        self._lags: deque[int] = deque(maxlen=64)
-        self._marks: deque[_Mark] = deque(maxlen=256)
 
     @property
     def seconds(self) -> float:
         return time.monotonic() - self._started
 
     def add_chunk(self, header: data.Header) -> None:
-        self._lags.append(max(0, self._counters.updates - header.policy_updates))
         self._counters.env_faults += header.faults
         episodes, totals = header.episodes, self._unwritten
         if not episodes.count or not math.isfinite(episodes.return_sum):
@@ -82,21 +71,6 @@ class Reports:
     def recent_return(self) -> float | None:
         count = sum(episodes.count for episodes in self._recent)
         return sum(episodes.return_sum for episodes in self._recent) / count if count else None
-
-    def pace(self, busy_seconds: float) -> dict[str, float]:
-        """Rates over the last few seconds, and the lag of recent chunks."""
-        marks, now = self._marks, _Mark(self.seconds, self._counters.env_steps, self._counters.updates, busy_seconds)
-        if not marks or now.seconds - marks[-1].seconds > 0.1:
-            marks.append(now)
-        while len(marks) > 2 and now.seconds - marks[1].seconds > RATE_SECONDS:
-            marks.popleft()
-        seconds = max(now.seconds - marks[0].seconds, 1e-9)
-        return {
-            "steps_per_second": (now.env_steps - marks[0].env_steps) / seconds,
-            "updates_per_second": (now.updates - marks[0].updates) / seconds,
-            "busy": min(1.0, (now.busy_seconds - marks[0].busy_seconds) / seconds),
-            "policy_lag": sum(self._lags) / max(1, len(self._lags)),
-        }
 
     def write_line(self, more: dict[str, Any]) -> None:
         """A line of metrics, with the means of the training episodes that have ended since the last one."""

@@ -64,9 +64,13 @@ class Server:
 
     def _exchange(self, wait_milliseconds: int) -> None:
         now = time.monotonic()  # leases are judged by a time before the socket was emptied
+        stopwatch = self._learner.premises.stopwatch
+        stopwatch.turn_to("waiting" if wait_milliseconds else "other")
         ready = dict(self._poller.poll(wait_milliseconds))
         if self._data.socket in ready:
+            stopwatch.turn_to("ingest")
             self._data.receive()
+        stopwatch.turn_to("other")
         if self._mailbox.fileno() in ready:
             self._mailbox.serve()
         self._learner.dispatch(now)

@@ -57,6 +57,9 @@ class Supply(Protocol):
     def exhausted(self) -> bool:
         """The run's steps are in, and no update is owed for them."""
 
+    def useful_actors(self, envs: int) -> int:
+        """How many actors of this size can hold a credit at once."""
+
     def offer(self, demand: Demand, training: bool) -> int:
         """How many columns the actor may collect now."""
 
@@ -110,15 +113,16 @@ class ReplaySupply:
         steps = min(self._counters.env_steps, self._total_steps) - self._settings.warmup_steps
         return max(0, math.floor(self._settings.updates_per_step * steps + 1e-9) - self._counters.updates)
 
+    def useful_actors(self, envs: int) -> int:
+        return int(self._widest_band(envs) // (envs * self._stride))
+
     def offer(self, demand: Demand, training: bool) -> int:
         settings, counters = self._settings, self._counters
         promised = counters.env_steps + demand.columns_in_flight * self._stride
         columns = min(demand.envs, math.ceil((self._total_steps - promised) / self._stride))
         if columns <= 0 or self.size + demand.columns_in_flight * self._stride < self._least_size:
             return max(0, columns)
-        # Two chunks for every actor keep them all at work, unless that is a large part of a short run.
-        cap = max(min(self._total_steps / 20, self.capacity / 2), 2 * demand.envs * self._stride)
-        band = min(2 * demand.fleet_envs * self._stride, cap) + 1 / settings.updates_per_step
+        band = min(2 * demand.fleet_envs * self._stride, self._widest_band(demand.envs)) + 1 / settings.updates_per_step
         lead = promised - settings.warmup_steps - counters.updates / settings.updates_per_step
         return columns if lead + columns * self._stride <= band else 0
 
@@ -143,6 +147,10 @@ class ReplaySupply:
     def restore(self, state: Arrays, columns_since: int) -> None:
         self.replay.restore(state, columns_since)
 
+    def _widest_band(self, envs: int) -> float:
+        """Two chunks for every actor keep them all at work, unless that is a large part of a short run."""
+        return max(min(self._total_steps / 20, self.capacity / 2), 2 * envs * self._stride)
+
 
 class RolloutSupply:
     """Shares each batch of `rollout_envs` columns among the actors that are free, within a bound on lag."""
@@ -162,6 +170,9 @@ class RolloutSupply:
     @property
     def exhausted(self) -> bool:
         return self._counters.env_steps >= self._total_steps and not self._queue
+
+    def useful_actors(self, envs: int) -> int:
+        return (1 + self._max_lag // 2) * self._batch  # with one column each
 
     def offer(self, demand: Demand, training: bool) -> int:
         # Half of the lag is spent on overlap. The rest is slack for columns that are overtaken by later ones.

@@ -15,6 +15,7 @@ from greenroom.common.policies.base import Policy
 from greenroom.common.policies.build import seeded
 from greenroom.common.preprocessing import Tensors
 from greenroom.common.spaces import Array, Arrays, Spaces
+from greenroom.common.stopwatch import Stopwatch
 from greenroom.learner.algorithms.base import Moment
 from greenroom.learner.algorithms.registry import check_fit, find_algorithm
 from greenroom.learner.algorithms.settings import AlgorithmSettings, ReplaySettings, RolloutSettings
@@ -28,7 +29,10 @@ from greenroom.learner.supply import Draw, ReplaySupply, RolloutSupply, Supply
 class Trainer:
     """A round is the updates on one draw of data. It can be paused between any two of them."""
 
-    def __init__(self, plan: Plan, spaces: Spaces, device: torch.device, counters: Counters) -> None:
+    def __init__(
+        self, plan: Plan, spaces: Spaces, device: torch.device, counters: Counters, stopwatch: Stopwatch | None = None
+    ) -> None:
+        self._stopwatch = stopwatch or Stopwatch("other")
         run, settings = plan.run, plan.algorithm
         check_fit(run.algo, spaces.actions)
         with seeded(run.seed):
@@ -42,7 +46,6 @@ class Trainer:
             assert isinstance(settings, RolloutSettings)
             self.supply = RolloutSupply(settings, self.layout, run.steps, counters)
         self.statistics = ObservationStatistics(self.algorithm.policy, self.layout)
-        self.busy_seconds = 0.0
         self._round: Iterator[None] | None = None
         self._priorities: deque[tuple[Array, Callable[[], Array]]] = deque()
         self._sums: Tensors = {}
@@ -63,9 +66,11 @@ class Trainer:
     def train(self, seconds: float = math.inf) -> bool:
         """Update until the round ends or the time is up. False if no update was due."""
         started = time.perf_counter()
+        self._stopwatch.turn_to("sampling")
         if self._round is None:
             draw = self.supply.draw()
             if draw is None:
+                self._stopwatch.turn_to("other")
                 return False
             self._round = self._updates(draw)
         for _ in self._round:
@@ -73,7 +78,7 @@ class Trainer:
                 break
         else:
             self._round = None
-        self.busy_seconds += time.perf_counter() - started
+        self._stopwatch.turn_to("other")
         return True
 
     def take_metrics(self) -> dict[str, float]:
@@ -93,10 +98,12 @@ class Trainer:
             metrics: Tensors = {}
             for values in zip(*(tensor.unbind() for tensor in tensors.values()), strict=True):
                 yield
+                self._stopwatch.turn_to("updates")
                 metrics |= algorithm.update_at(counters.updates)(dict(zip(tensors, values, strict=True)))
                 counters.updates += 1
                 if "priority" in metrics:
                     priorities.append(metrics.pop("priority"))
+            self._stopwatch.turn_to("sampling")
             for name, value in metrics.items():
                 self._sums[name] = self._sums.get(name, 0) + value.detach()
                 self._counts[name] += 1

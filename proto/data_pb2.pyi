@@ -6,7 +6,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Header(_message.Message):
-    __slots__ = ("actor_id", "sequence", "columns", "policy_version", "policy_updates", "episodes", "faults", "fault", "evaluation", "sent")
+    __slots__ = ("actor_id", "sequence", "columns", "policy_version", "policy_updates", "episodes", "faults", "fault", "evaluation", "sent", "seconds")
     ACTOR_ID_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
@@ -17,6 +17,7 @@ class Header(_message.Message):
     FAULT_FIELD_NUMBER: _ClassVar[int]
     EVALUATION_FIELD_NUMBER: _ClassVar[int]
     SENT_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
     actor_id: str
     sequence: int
     columns: int
@@ -27,7 +28,22 @@ class Header(_message.Message):
     fault: str
     evaluation: EvaluationResult
     sent: int
-    def __init__(self, actor_id: _Optional[str] = ..., sequence: _Optional[int] = ..., columns: _Optional[int] = ..., policy_version: _Optional[int] = ..., policy_updates: _Optional[int] = ..., episodes: _Optional[_Union[Episodes, _Mapping]] = ..., faults: _Optional[int] = ..., fault: _Optional[str] = ..., evaluation: _Optional[_Union[EvaluationResult, _Mapping]] = ..., sent: _Optional[int] = ...) -> None: ...
+    seconds: ActorSeconds
+    def __init__(self, actor_id: _Optional[str] = ..., sequence: _Optional[int] = ..., columns: _Optional[int] = ..., policy_version: _Optional[int] = ..., policy_updates: _Optional[int] = ..., episodes: _Optional[_Union[Episodes, _Mapping]] = ..., faults: _Optional[int] = ..., fault: _Optional[str] = ..., evaluation: _Optional[_Union[EvaluationResult, _Mapping]] = ..., sent: _Optional[int] = ..., seconds: _Optional[_Union[ActorSeconds, _Mapping]] = ...) -> None: ...
+
+class ActorSeconds(_message.Message):
+    __slots__ = ("env", "policy", "evaluation", "link", "waiting")
+    ENV_FIELD_NUMBER: _ClassVar[int]
+    POLICY_FIELD_NUMBER: _ClassVar[int]
+    EVALUATION_FIELD_NUMBER: _ClassVar[int]
+    LINK_FIELD_NUMBER: _ClassVar[int]
+    WAITING_FIELD_NUMBER: _ClassVar[int]
+    env: float
+    policy: float
+    evaluation: float
+    link: float
+    waiting: float
+    def __init__(self, env: _Optional[float] = ..., policy: _Optional[float] = ..., evaluation: _Optional[float] = ..., link: _Optional[float] = ..., waiting: _Optional[float] = ...) -> None: ...
 
 class Episodes(_message.Message):
     __slots__ = ("count", "return_sum", "length_sum", "info")

@@ -1,13 +1,24 @@
 """The arguments and options of the command line. Counts are text here, so that `100k` and `1e6` are understood."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
+
+from greenroom.display import FORMAT_VARIABLE
 
 
 def _option(flag: str, metavar: str, text: str) -> Any:
     return Option(flag, metavar=metavar, help=text, show_default=False)
+
+
+def _choose_log_format(name: str) -> str:
+    """It goes into the environment, where the report of a failure finds it too."""
+    if name.strip().lower() not in ("text", "json"):
+        raise BadParameter(f"it should be text or json, not {name!r}.")
+    os.environ[FORMAT_VARIABLE] = name
+    return name
 
 
 _ENV_FORMS = "A gymnasium id, package.module:Id or path/to/file.py:Name."
@@ -39,6 +50,11 @@ Config = Annotated[Path | None, _option("--config", "FILE.toml", "Settings, such
 Set = Annotated[list[str] | None, _option("--set", "KEY=VALUE", "A setting, such as gamma=0.98. May be repeated.")]
 Bind = Annotated[str | None, Option("--bind", metavar="HOST:PORT", help="Where the learner listens for gRPC.")]
 DataPort = Annotated[int | None, _option("--data-port", "PORT", "Where it listens for ZMQ. Default: a free port.")]
+MetricsBind = Annotated[str | None, _option("--metrics-bind", "HOST:PORT", "Serve Prometheus metrics here.")]
+LogFormat = Annotated[
+    str,
+    Option("--log-format", metavar="text|json", envvar=FORMAT_VARIABLE, is_eager=True, callback=_choose_log_format),
+]
 Resume = Annotated[bool, Option("--resume", help="Continue the run in --run-dir, or start it if there is none.")]
 Credentials = Annotated[
     Path | None, _option("--credentials", "FILE", "From `greenroom credentials`. Default: $GREENROOM_CREDENTIALS.")
@@ -50,6 +66,8 @@ Insecure = Annotated[
 
 LearnerOption = Annotated[str, _option("--learner", "LEARNER", _LEARNER_FORMS)]
 Envs = Annotated[str | None, _option("--envs", "N", "Envs to step together. Default: the run's envs_per_actor.")]
+Processes = Annotated[str, Option("--processes", metavar="N", help="Actor processes; `auto` is one for each core.")]
+SeenDataPort = Annotated[str | None, _option("--data-port", "PORT", "The learner's data port, if it is remapped.")]
 OtherEnv = Annotated[str | None, _option("--env", "ENV", "Build this env in place of the run's.")]
 EnvArgs = Annotated[list[str] | None, _option("--set", "env_args.NAME=VALUE", "An argument for the env.")]
 Wait = Annotated[

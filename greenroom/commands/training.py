@@ -5,12 +5,13 @@ import typer
 from greenroom.actor.orders import Orders
 from greenroom.commands import flags
 from greenroom.common.credentials import presented
+from greenroom.common.machine import usable_cores
 from greenroom.common.signals import Interrupted
 from greenroom.common.values import parse_assignments
-from greenroom.display import PlainDisplay, default_display
+from greenroom.display import default_display
 from greenroom.given import from_flags, only_env_args, whole_number
 from greenroom.issuing import write_credentials
-from greenroom.launcher import Launch, launch
+from greenroom.launcher import MAX_LOCAL_ACTORS, Launch, launch
 
 
 def train(
@@ -28,8 +29,10 @@ def train(
     assignments: flags.Set = None,
     bind: flags.Bind = None,
     data_port: flags.DataPort = None,
+    metrics_bind: flags.MetricsBind = None,
     credentials: flags.Credentials = None,
     insecure: flags.Insecure = False,
+    log_format: flags.LogFormat = "text",
 ) -> None:
     """Train an agent, with a learner and actors on this machine."""
     chosen = {"algo": algo, "steps": steps, "stop_at_return": stop_at_return, "seed": seed, "device": device}
@@ -43,6 +46,7 @@ def train(
             resume=resume,
             bind=bind,
             data_port=data_port,
+            metrics_bind=metrics_bind,
             credentials=credentials,
             insecure=insecure,
         )
@@ -63,8 +67,10 @@ def learner(
     assignments: flags.Set = None,
     bind: flags.Bind = "127.0.0.1:50051",
     data_port: flags.DataPort = None,
+    metrics_bind: flags.MetricsBind = None,
     credentials: flags.Credentials = None,
     insecure: flags.Insecure = False,
+    log_format: flags.LogFormat = "text",
     wait: flags.Wait = None,
 ) -> None:
     """Run a learner, which actors may join and leave at any time."""
@@ -79,6 +85,7 @@ def learner(
             resume=resume,
             bind=bind,
             data_port=data_port,
+            metrics_bind=metrics_bind,
             credentials=credentials,
             insecure=insecure,
         )
@@ -87,21 +94,34 @@ def learner(
 
 def actor(
     learner: flags.LearnerOption,
+    processes: flags.Processes = "1",
     envs: flags.Envs = None,
     env: flags.OtherEnv = None,
     assignments: flags.EnvArgs = None,
+    data_port: flags.SeenDataPort = None,
     credentials: flags.Credentials = None,
     insecure: flags.Insecure = False,
+    log_format: flags.LogFormat = "text",
     wait: flags.Wait = None,
 ) -> None:
     """Act for a learner until its run is over."""
     env_args = only_env_args(parse_assignments(assignments or []), "actor")
-    count = None if envs is None else whole_number("--envs", envs, 1, 4096)
-    shown = None if insecure else presented(credentials)
+    count = (
+        usable_cores() if processes.lower() == "auto" else whole_number("--processes", processes, 1, MAX_LOCAL_ACTORS)
+    )
+    orders = Orders(
+        learner=learner,
+        credentials=None if insecure else presented(credentials),
+        patience_seconds=wait,
+        data_port=None if data_port is None else whole_number("--data-port", data_port, 1, 65535),
+        envs=None if envs is None else whole_number("--envs", envs, 1, 4096),
+        env=env,
+        env_args=env_args,
+    )
     from greenroom.lone_actor import act
 
-    say = PlainDisplay().say
-    act(Orders(learner=learner, credentials=shown, patience_seconds=wait, envs=count, env=env, env_args=env_args), say)
+    say = default_display().say
+    act(orders, count, say)
     say("The run is over.")
 
 

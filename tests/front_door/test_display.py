@@ -25,9 +25,16 @@ def test_it_says_when_no_episode_has_ended_yet():
     assert returns(Status(train_return=0, eval_return=-150.26, best_return=3)) == "return 0, evaluation -150.3 (best 3)"
 
 
-@pytest.mark.parametrize(("busy", "advice"), [(0.95, "more would not help"), (0.2, "more would help")])
-def test_it_says_which_side_is_waiting(busy, advice):
-    assert advice in bottleneck(Status(busy=busy, actors=[ActorStatus(activity="collecting")]))
+@pytest.mark.parametrize(
+    ("fields", "advice"),
+    [
+        ({"busy": 0.95}, "more would not help"),
+        ({"short_of_data": True}, "would help"),
+        ({"useful_actors": 1}, "only 1"),
+    ],
+)
+def test_it_says_which_side_is_waiting(fields, advice):
+    assert advice in bottleneck(Status(actors=[ActorStatus()], **fields))
 
 
 @pytest.mark.parametrize("display", [PlainDisplay, LiveDisplay])

@@ -1,0 +1,22 @@
+"""A sign of life for a container's health check, which then needs no port, credentials or Python of its own."""
+
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+VARIABLE = "GREENROOM_HEALTH_FILE"
+BEAT_SECONDS = 1.0
+
+
+class Pulse:
+    """Call it from a main loop. It touches the file that the environment names, if it names one."""
+
+    def __init__(self) -> None:
+        self._path, self._due = os.environ.get(VARIABLE), 0.0
+
+    def __call__(self) -> None:
+        if self._path and time.monotonic() >= self._due:
+            self._due = time.monotonic() + BEAT_SECONDS
+            with suppress(OSError):  # the check fails, which says it better than a crash
+                Path(self._path).touch()

@@ -1,0 +1,168 @@
+"""The chart against a real API server. There is no kubelet: the test starts the pods' containers with Docker."""
+
+import base64
+import json
+import secrets
+from contextlib import ExitStack
+
+import pytest
+
+import greenroom
+from greenroom.issuing import write_credentials
+from support.processes import ROOT, free_port, wait_until
+from support.shell import daemon, run
+
+pytestmark = [pytest.mark.deploy, pytest.mark.timeout(1800)]
+
+CHART, IMAGE = ROOT / "deploy/helm", "greenroom-test-chart"
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    folder, token = tmp_path_factory.mktemp("cluster"), secrets.token_hex(16)
+    store, peers, port = (f"http://127.0.0.1:{free_port()}", f"http://127.0.0.1:{free_port()}", free_port())
+    write_credentials(folder)
+    (folder / "key").write_text(json.loads((folder / "learner.json").read_text())["private_key"])
+    (folder / "tokens").write_text(f"{token},test,1,system:masters\n")
+    server = {"server": f"https://127.0.0.1:{port}", "insecure-skip-tls-verify": True}
+    config = {"apiVersion": "v1", "kind": "Config", "current-context": "test"}
+    for kind, value in (
+        ("cluster", server),
+        ("user", {"token": token}),
+        ("context", {"cluster": "test", "user": "test"}),
+    ):
+        config[f"{kind}s"] = [{"name": "test", kind: value}]
+    (folder / "config").write_text(json.dumps(config))
+    etcd = [f"--data-dir={folder}/etcd", f"--listen-client-urls={store}", f"--advertise-client-urls={store}"]
+    api = [f"--etcd-servers={store}", f"--secure-port={port}", f"--cert-dir={folder}", "--token-auth-file=tokens"]
+    api += ["--bind-address=127.0.0.1", "--advertise-address=192.0.2.1", "--endpoint-reconciler-type=none"]
+    api += ["--service-account-key-file=key", "--service-account-signing-key-file=key", "--service-account-issuer=test"]
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        daemon(folder / "etcd.log", "etcd", *etcd, f"--listen-peer-urls={peers}"),
+        daemon(folder / "api.log", "kube-apiserver", *api, cwd=folder),
+    ):
+        patch.setenv("KUBECONFIG", str(folder / "config"))
+        patch.setenv("KUBECACHEDIR", str(folder / "cache"))
+        wait_until(lambda: run("kubectl", "get", "--raw=/readyz", check=False) == "ok")
+        wait_until(lambda: "created" in run("kubectl", "create", "serviceaccount", "default", check=False))
+        run("kubectl", "label", "namespace", "default", "pod-security.kubernetes.io/enforce=restricted")
+        yield
+
+
+def get(kind, release):
+    found = run("kubectl", "get", kind, f"--selector=app.kubernetes.io/instance={release}", "--output=json")
+    (item,) = json.loads(found)["items"]
+    return item
+
+
+def admit(template):
+    """What the API server says to the pod that a controller would make."""
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "tried"}, "spec": template["spec"]}
+    return run("kubectl", "create", "--dry-run=server", "--filename=-", input=json.dumps(pod), check=False)
+
+
+class Node:
+    """Starts a pod's container with its image, arguments, environment, mounts, user and limits on privilege."""
+
+    def __init__(self, folder, release, cleanup):
+        self.folder, self._release, self._cleanup = folder, release, cleanup
+        self._network = run("docker", "network", "create", "--internal", f"greenroom-{secrets.token_hex(4)}").strip()
+        cleanup.callback(run, "docker", "network", "rm", self._network)
+
+    def start(self, template):
+        spec, service = template["spec"], get("service", self._release)
+        (container,), user = spec["containers"], spec["securityContext"]
+        assert container["securityContext"]["readOnlyRootFilesystem"]
+        options = ["--read-only", "--cap-drop=ALL", "--security-opt=no-new-privileges", f"--network={self._network}"]
+        options += [
+            f"--user={user['runAsUser']}:{user['runAsGroup']}",
+            f"--memory={container['resources']['limits']['memory'][:-1]}",
+        ]
+        options += [f"--env={x['name']}={x['value']}" for x in container["env"]]
+        if service["spec"]["selector"].items() <= template["metadata"]["labels"].items():
+            options += [f"--network-alias={service['metadata']['name']}"]
+        volumes = {volume["name"]: volume for volume in spec["volumes"]}
+        for mount in container["volumeMounts"]:
+            source = self._fill(volumes[mount["name"]])
+            options += [f"--volume={source}:{mount['mountPath']}{':ro' * mount.get('readOnly', False)}"]
+        arguments = [argument.replace("$$", "$") for argument in container["args"]]
+        started = run("docker", "run", "--detach", *options, container["image"], *arguments).strip()
+        self._cleanup.callback(run, "docker", "rm", "--force", started)
+        self._cleanup.callback(lambda: print(run("docker", "logs", "--tail=20", started, check=False)))
+        for probe in ("startupProbe", "livenessProbe"):
+            command = [
+                "docker",
+                "exec",
+                started,
+                "sh",
+                "-c",
+                '"$@" && echo passed',
+                "-",
+                *container[probe]["exec"]["command"],
+            ]
+            wait_until(lambda command=command: "passed" in run(*command, check=False))
+        return started
+
+    def _fill(self, volume):
+        path = self.folder / volume.get("persistentVolumeClaim", {}).get("claimName", secrets.token_hex(4))
+        path.mkdir(exist_ok=True)
+        path.chmod(0o777)
+        for name, text in get("configmap", self._release)["data"].items() if "configMap" in volume else ():
+            (path / name).write_text(text)
+        for item in volume.get("secret", {}).get("items", []):
+            (path / item["path"]).write_bytes(base64.b64decode(get("secret", self._release)["data"][item["key"]]))
+        return path
+
+
+def test_the_chart_installs_trains_scales_and_upgrades(cluster, tmp_path):
+    run("docker", "build", "--quiet", "--file=deploy/Dockerfile", "--target=cpu", f"--tag={IMAGE}", ".", cwd=ROOT)
+    settings = {"hidden": [32], "rollout_steps": 32, "env_args": {"size": 6}}
+    values = {"image": IMAGE, "run": {"env": "/code/catch.py:Catch", "steps": 10**9, "settings": settings}}
+    (tmp_path / "values.json").write_text(json.dumps(values))
+    code = rf"--set-file=files.catch\.py={ROOT}/examples/catch.py"
+    run("helm", "install", "catch", CHART, "--values=values.json", code)
+    job, actors, keys = get("job", "catch"), get("deployment", "catch"), get("secret", "catch")["data"]
+    assert all("created" in admit(x["spec"]["template"]) for x in (job, actors))
+    assert get("networkpolicy", "catch")["spec"]["ingress"]
+
+    with ExitStack() as cleanup:
+        node, folder = Node(tmp_path, "catch", cleanup), tmp_path / "catch-runs/run"
+        actor, learner = node.start(actors["spec"]["template"]), node.start(job["spec"]["template"])
+        wait_until((folder / "metrics.jsonl").exists)
+        wait_until(lambda: any(line["updates"] for line in greenroom.Run(folder).metrics))
+        run("kubectl", "scale", "deployment/catch-actors", "--replicas=7")
+        run("docker", "stop", "--time=120", learner)
+        steps = greenroom.Run(folder).summary["env_steps"] + 15_000
+
+        run("helm", "upgrade", "catch", CHART, "--reuse-values", f"--set=run.steps={steps}")
+        assert get("secret", "catch")["data"] == keys
+        assert get("deployment", "catch")["spec"] == actors["spec"] | {"replicas": 7}
+        assert get("job", "catch")["metadata"]["name"] != job["metadata"]["name"]
+        learner = node.start(get("job", "catch")["spec"]["template"])
+        assert run("docker", "wait", learner, actor).split() == ["0", "0"]
+        assert "Resumed at" in run("docker", "logs", learner)
+        assert greenroom.Run(folder).summary["best_return"] > 0.5
+
+        run("docker", "start", actor)  # as its Deployment would, and then it stays
+        wait_until(lambda: "Waiting for a learner" in run("docker", "logs", "--tail=1", actor))
+    run("helm", "uninstall", "catch")
+    assert get("persistentvolumeclaim", "catch")
+
+
+def test_a_gpu_is_requested_and_the_namespace_would_refuse_a_lax_pod(cluster):
+    run("helm", "install", "gpu", CHART, "--set=image=cpu,learner.image=cuda,learner.gpus=1")
+    template = get("job", "gpu")["spec"]["template"]
+    (container,) = template["spec"]["containers"]
+    assert (container["image"], container["resources"]["limits"]["nvidia.com/gpu"]) == ("cuda", "1")
+    assert "created" in admit(template)
+    del container["securityContext"]
+    assert "violates PodSecurity" in admit(template)
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [("image=", "Set image"), ("image=x,actors.replica=3", "replica"), ("image=x,actors.replicas=-1", "minimum")],
+)
+def test_wrong_values_are_refused(values, message):
+    assert message in run("helm", "template", CHART, f"--set={values}", check=False)
