@@ -34,6 +34,8 @@ def watch(
     timeout, shown = None if timeout is None else seconds("The time-out", timeout), presented(credentials)
     if not is_address(learner) and Path(learner).expanduser().is_file():
         raise UsageError(f"{learner} is a file, which does not change. Name a learner's HOST:PORT or its run folder.")
+    if "://" in learner:
+        raise UsageError(f"Write a learner's address as HOST:PORT, and not as a URL like {learner}.")
     watcher = Watcher(lambda: Client.find(learner, shown), request, prepare)
     try:
         if watcher.wait_for(0, timeout, lambda: watcher.run_finished or isinstance(watcher.problem, UsageError)):
@@ -57,6 +59,7 @@ def _why_none_came(watcher: Watcher[T], learner: str, best: bool, timeout: float
         return NoLearnerError(f"The run at {learner} has finished. Its policies are in its run folder.")
     if not watcher.connected:
         cause = str(watcher.problem or f"No learner answers at {learner}.")
+        cause += "" if is_address(learner) or Path(learner).is_dir() else " It is neither HOST:PORT nor a folder."
     elif best:
         cause = f"The learner at {learner} has evaluated no policy yet, so it has no best one."
     else:

@@ -18,6 +18,11 @@ def absolute(reference: str) -> str:
     return f"{Path(source).expanduser().resolve()}:{name}" if source.endswith(".py") else reference
 
 
+def unplaced(reference: str) -> str:
+    """What stays the same when a file is moved."""
+    return reference.strip().rpartition("/")[2] if ".py:" in reference else reference.strip()
+
+
 def import_source(source: str) -> ModuleType:
     """A module by name, or a file, which may then import its siblings."""
     if source.endswith(".py"):

@@ -69,7 +69,9 @@ class Snapshot:
         return policy
 
     def build_like(self, pattern: Policy) -> Policy:
-        """The same, given a policy with this spec. It is quicker, and draws no random number."""
+        """The same, given a policy with this spec. It is quicker."""
+        if pattern.spec.network.encoder:  # the user's module may hold what a copy would share, or cannot be made of
+            return self.build()
         stand_ins: dict[int, Any] = {id(pattern.spec): pattern.spec}
         for name, old in self._fitting_state(pattern).items():
             new = torch.from_numpy(self.weights[name]).to(old.dtype)

@@ -31,7 +31,7 @@ def check_imports(info: SnapshotInfo, allow_imports: bool) -> None:
     if encoder and not allow_imports:
         raise UsageError(
             f"Loading this policy runs the code of its encoder, {printable(encoder)}. "
-            "If you trust it, pass --allow-imports, or allow_imports=True in Python."
+            "If you trust it, pass --allow-imports, or allow_imports=True to greenroom.load or follow."
         )
 
 

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 import grpc
 
 from greenroom.common.client import Client, retry_pauses
-from greenroom.common.errors import GreenroomError, MalformedError, RunError
+from greenroom.common.errors import GreenroomError, MalformedError, RunError, UsageError
 from greenroom.common.protocol import Published, assemble
 from greenroom.proto.control_pb2 import WatchRequest
 
@@ -75,6 +75,8 @@ class Watcher(Generic[T]):
                 problem = error
             except (MalformedError, ValueError) as error:  # ValueError is how gRPC says that the channel is closed
                 problem = RunError(f"Cannot use what the learner sent: {error}.")
+            except Exception as error:  # from the code of an encoder
+                problem = UsageError(f"Cannot build the learner's policy: {error!r}.")
             with self._changed:
                 self.connected, self.problem = False, problem
                 self.run_finished |= problem is None

@@ -12,6 +12,12 @@ from greenroom.common.spaces import Arrays, Leaf, Spaces
 
 def read_batch(observation: Any, mask: Any, spaces: Spaces) -> tuple[Arrays, bool]:
     """The rows, and whether they came as a batch: a list of observations, or leaves with a leading axis."""
+    if (
+        isinstance(observation, tuple)
+        and isinstance(observation[-1:] and observation[-1], dict)
+        and not spaces.leaves[0].path
+    ):
+        raise MismatchError("it looks like all that reset() or step() returned. Pass only the observation")
     shapes = [_shape(observation, leaf) for leaf in spaces.leaves]
     is_nested_list = isinstance(observation, list) and bool(spaces.leaves[0].path)
     count = None
@@ -52,6 +58,8 @@ def _rows(observation: Any, mask: Any, spaces: Spaces, count: int | None) -> Arr
             raise MismatchError(f"{leaf.label} is {values.squeeze()}, which is not among its {leaf}")
     if mask is None and spaces.masked and isinstance(observation, Mapping):
         mask = observation.get(MASK_KEY)
+    if mask is None and spaces.masked:
+        raise MismatchError("it was trained with action masks, so pass mask=, such as info['action_mask']")
     if mask is not None:
         if actions.kind == "box":
             raise MismatchError("a mask does not apply to continuous actions")

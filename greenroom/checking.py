@@ -79,7 +79,7 @@ def _replay(given: dict[str, Any], algos: list[str], spaces: Spaces) -> str:
                 continue
             layout, memory = chunk_layout(plan.algorithm, algorithm.policy, algorithm.window), usable_memory_bytes()
             steps, each = replay_capacity(plan.algorithm, layout, 10**15, memory), bytes_per_step(layout)
-            return (
+            return ("" if algo == algos[0] else f"none with {algos[0]}; ") + (
                 f"{each:,.0f} bytes a step with {algo}, so {steps * each / 1e6:,.0f} MB when its {steps:,} steps are "
                 f"full, of {memory / 1e6:,.0f} MB here"
             )

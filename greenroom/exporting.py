@@ -1,9 +1,10 @@
 """A policy as an ONNX model, which is checked against the policy before anyone gets it."""
 
+import io
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,7 +85,13 @@ def to_onnx(built: Built) -> Exported:
             )
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise RunError(f"torch cannot export this policy: {printable(cause, 400)}") from None
+        encoder = built.info.policy.network.encoder
+        hint = (
+            f"Its encoder, {printable(encoder)}, must not branch on a tensor's values: use torch.where. "
+            if encoder
+            else ""
+        )
+        raise RunError(f"This policy cannot be exported. {hint}torch says: {printable(cause, 300)}") from None
     assert program is not None
     proto: Any = program.model_proto
     for part in (proto.graph, *proto.graph.node, *proto.graph.input, *proto.graph.output, *proto.graph.value_info):
@@ -175,7 +182,7 @@ def _quietly() -> Iterator[None]:
     before = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()), redirect_stdout(io.StringIO()):
             yield
     finally:
         logging.disable(before)

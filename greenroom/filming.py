@@ -1,5 +1,6 @@
 """Recording episodes as a video."""
 
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,13 +12,14 @@ import numpy as np
 from greenroom.actor.describe import Env
 from greenroom.actor.environments import env_factory
 from greenroom.common.boundary import read_leaf
-from greenroom.common.errors import UsageError
+from greenroom.common.errors import RunError, UsageError
 from greenroom.common.extras import missing_extra, require_extra
 from greenroom.common.files import output_path, replacing_output
 from greenroom.common.spaces import Array, Leaf, Spaces
 
 SMALLEST_SIDE = 256
 USUAL_FRAMES_PER_SECOND = 30
+SHORTEST_GIF_MILLISECONDS = 20  # players take a shorter frame for a long one
 
 
 def check_video(path: Path) -> None:
@@ -58,6 +60,8 @@ class Filmed(gym.Wrapper[Any, Any, Any, Any]):
             frame = None
         except gym.error.DependencyNotInstalled:
             raise missing_extra("Rendering this env", "video") from None
+        except Exception:
+            raise RunError(f"The env's render() failed.\n{traceback.format_exc().strip()}") from None
         if not (isinstance(frame, np.ndarray) and frame.ndim in (2, 3)):
             if self._image is None:
                 raise UsageError("A video needs an env whose render() returns an image with render_mode='rgb_array'.")
@@ -72,7 +76,7 @@ def filming(env: Env, spaces: Spaces, path: Path) -> Iterator[Filmed]:
     rate = env.metadata.get("render_fps") or USUAL_FRAMES_PER_SECOND
     options: dict[str, Any] = {"fps": rate, "macro_block_size": 2, "ffmpeg_log_level": "error"}
     if path.suffix.lower() == ".gif":
-        options = {"duration": 1000 / rate, "loop": 0}
+        options = {"duration": max(SHORTEST_GIF_MILLISECONDS, 1000 / rate), "loop": 0}
     with replacing_output(path) as aside:
         writer = imageio.get_writer(aside, **options)
         try:

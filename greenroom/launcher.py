@@ -131,6 +131,8 @@ def _serve(
         elif count and not learner.over:
             actors.ask_to_stop()
             server.drain()
+        if learner.job is not None and not learner.over:
+            learner.job.publisher.at_most_behind(0)  # so that followers end with the weights that are saved
 
 
 def _run_here(request: Launch, lifetime: "Lifetime", stop: StopRequest) -> None:

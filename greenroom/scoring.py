@@ -13,6 +13,7 @@ from greenroom.actor.environments import env_factory
 from greenroom.actor.evaluation import Played, play
 from greenroom.actor.recorder import reset
 from greenroom.common.errors import UsageError, printable
+from greenroom.common.imports import unplaced
 from greenroom.common.intervals import bootstrap_interval
 from greenroom.env_names import TRAINED_HERE
 from greenroom.filming import check_video, filming, rendering_env
@@ -53,11 +54,11 @@ def score(
     max_steps: int | None,
     video: Path | None,
 ) -> Scores:
-    """The run's own env arguments apply unless another env is given."""
+    """The run's own env arguments apply unless another env is given. A file of the same name is the same env."""
     info, module, _ = policy._current()
     episodes, seed = whole_number("episodes", episodes, 1, MOST_EPISODES), whole_number("seed", seed)
     max_steps = None if max_steps is None else whole_number("max_steps", max_steps, 1)
-    own = env is None or env == info.env
+    own = env is None or (isinstance(env, str) and unplaced(env) == unplaced(info.env))
     if env is None and info.env.startswith("<"):
         env = TRAINED_HERE.get(info.run_id)
         if env is None:

@@ -58,7 +58,7 @@ class TrainedPolicy:
             return
         starting = np.asarray(envs)
         if starting.dtype != bool or starting.ndim != 1 or (self._first is not None and len(self._first) != len(envs)):
-            raise UsageError(f"reset() takes a truth value for each env of the batch, not {envs!r:.80}.")
+            raise UsageError(f"reset() takes a bool for each env of the batch, not {envs!r:.80}.")
         if self._first is not None:
             self._first = self._first | torch.tensor(starting)
 

@@ -9,10 +9,11 @@ import torch
 
 from greenroom.common.addresses import is_address
 from greenroom.common.errors import UsageError, printable
+from greenroom.common.imports import unplaced
 from greenroom.common.policies.spec import PolicySpec, QValuesSpec
 from greenroom.common.snapshots import Snapshot
 from greenroom.common.sources import find_snapshot
-from greenroom.common.spaces import Arrays
+from greenroom.common.spaces import Arrays, Spaces
 from greenroom.learner.algorithms.optimize import Adam, Target
 from greenroom.learner.algorithms.registry import ALGORITHMS, find_algorithm
 from greenroom.learner.checkpoints import Checkpoint, newest_checkpoint
@@ -59,6 +60,10 @@ class Inheritance:
             shape["twin_critics"] = self.checkpoint.info.config.get("twin_critics")
         return {key: x for key, x in shape.items() if key in fields and x is not None} | given | {"algo": algo}
 
+    def check_spaces(self, spaces: Spaces) -> None:
+        if spaces != (theirs := self.snapshot.info.policy.spaces):
+            raise UsageError(f"This env differs from that of {self.source}: {theirs.difference(spaces)}.")
+
     def pass_on(self, trainer: Trainer) -> str:
         """Load it into a new trainer, and say what was taken. Optimisers start afresh."""
         algorithm, info = trainer.algorithm, self.snapshot.info
@@ -73,7 +78,7 @@ class Inheritance:
         algorithm.load_state_dict(taken, strict=False)
         for module in algorithm.modules():
             if isinstance(module, Target):
-                module.follow(1.0)
+                module.catch_up()
         trainer.statistics.take_from_policy(info.env_steps)
         afresh = f" These start afresh: {', '.join(sorted(lacking))}." if lacking else ""
         return f"Starting from {self.source}, which had trained for {info.env_steps:,} steps.{afresh}"
@@ -85,8 +90,6 @@ class Inheritance:
 
     def _check(self, own: PolicySpec) -> None:
         theirs = self.snapshot.info.policy
-        if own.spaces != theirs.spaces:
-            raise UsageError(f"This env differs from that of {self.source}: {theirs.spaces.difference(own.spaces)}.")
         before, now = _shape(theirs), _shape(own)
         for key in (key for key in before if before[key] != now.get(key)):
             raise UsageError(
@@ -97,5 +100,5 @@ class Inheritance:
 
 def _shape(spec: PolicySpec) -> dict[str, Any]:
     shape = spec.output.model_dump() | spec.network.model_dump() | {"action_limit": spec.action_limit}
-    shape["encoder"] = spec.network.encoder and spec.network.encoder.rpartition("/")[2]  # its file may have moved
+    shape["encoder"] = spec.network.encoder and unplaced(spec.network.encoder)
     return {key: value for key, value in shape.items() if key not in _NO_PART_OF_THE_WEIGHTS}

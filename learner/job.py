@@ -2,6 +2,7 @@
 
 import json
 import math
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -58,6 +59,8 @@ class Job:
     ) -> None:
         self.plan, self.spaces, self.env_fingerprint, self._premises = plan, spaces, env_fingerprint, premises
         self._folder, self._notices, reserved = premises.folder, premises.notices, premises.reservations
+        if premises.inheritance is not None:
+            premises.inheritance.check_spaces(spaces)
         self.counters = Counters()
         self.trainer = trainer = Trainer(plan, spaces, premises.device, self.counters, premises.stopwatch)
         self.pace = Pace(self.counters, premises.stopwatch)
@@ -237,9 +240,11 @@ class Job:
         folder.cut(run_files.METRICS, info.metrics_bytes)
         self.evaluations.record = info.evaluations
         if info.evaluations.best is not None:
-            best = Published(info.run_id, info.evaluations.best.version, checkpoint.part("policies")["best"].tobytes())
+            content, age = checkpoint.part("policies")["best"].tobytes(), folder.age_seconds(run_files.POLICIES["best"])
+            best = Published(info.run_id, info.evaluations.best.version, content, time.monotonic() - age)
             self.evaluations.best_snapshot = best
-            folder.write(run_files.POLICIES["best"], best.data)
+            if not folder.holds(run_files.POLICIES["best"], content):
+                folder.write(run_files.POLICIES["best"], content)
             self._premises.broadcast_best(best)
 
     def _adopt_settings(self) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from greenroom.common import run_files
 from greenroom.common.errors import UsageError
+from greenroom.common.imports import unplaced
 from greenroom.learner.resolve import resolve
 from greenroom.learner.settings import RunSettings
 
@@ -24,14 +25,14 @@ CHANGEABLE = (
 def resumed_settings(stored: Mapping[str, Any], given: dict[str, Any], say: Callable[[str], None]) -> dict[str, Any]:
     """The run's own settings, under those of the user's that may change."""
     kept = {key: value for key, value in stored.items() if key not in OF_THE_MACHINE}
-    if given.get("algo") and _name(str(given["algo"])).lower().replace("-", "") != _name(kept["algo"]).lower():
+    if given.get("algo") and unplaced(str(given["algo"])).lower().replace("-", "") != unplaced(kept["algo"]).lower():
         _refuse([f"algo was {kept['algo']}, now {given['algo']}"])
     given = {key: value for key, value in given.items() if key != "init_from"}  # which only a new run has use for
     merged = kept | given | {"env_args": kept.get("env_args", {}) | given.get("env_args", {})}
     now = resolve(merged).config
     keys = [key for key in kept | now if kept.get(key) != now.get(key) and key not in OF_THE_MACHINE]
     changes = {key: f"{key} was {json.dumps(kept.get(key))}, now {json.dumps(now.get(key))}" for key in keys}
-    moved = [key for key in keys if ".py:" in str(kept.get(key)) and _name(str(now.get(key))) == _name(kept[key])]
+    moved = [key for key in keys if ".py:" in str(kept.get(key)) and unplaced(str(now.get(key))) == unplaced(kept[key])]
     fixed = [key for key in keys if key not in moved and not any(fnmatchcase(key, name) for name in CHANGEABLE)]
     if fixed:
         _refuse([changes[key] for key in fixed])
@@ -48,11 +49,6 @@ def is_finished(folder: Path, run: RunSettings) -> bool:
         return bool(summary["status"] == "finished" and (reached or summary["env_steps"] >= run.steps))
     except (OSError, ValueError, LookupError, TypeError):
         return False
-
-
-def _name(reference: str) -> str:
-    """The same code in a file that has moved has the same name."""
-    return reference.strip().rpartition("/")[2]
 
 
 def _refuse(changes: list[str]) -> None:

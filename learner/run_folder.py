@@ -69,6 +69,15 @@ class RunFolder:
         path = self.path / name
         return path.stat().st_size if path.exists() else 0
 
+    def holds(self, name: str, content: bytes) -> bool:
+        with suppress(OSError):
+            return self.size(name) == len(content) and (self.path / name).read_bytes() == content
+        return False
+
+    def age_seconds(self, name: str) -> float:
+        path = self.path / name
+        return max(0.0, time.time() - path.stat().st_mtime) if path.exists() else 0.0
+
     def cut(self, name: str, most_bytes: int) -> None:
         """Shorten a file of lines, to the end of a whole one."""
         with suppress(OSError), (self.path / name).open("r+b") as file:

@@ -10,7 +10,8 @@ groups:
         expr: >
           ceil(1.5 * greenroom:live_actors + 0.1) and avg_over_time(greenroom_short_of_data[1m]) > 0.5
           or
-          1 + floor(greenroom:live_actors * (1 - ignoring (activity) avg_over_time(greenroom_actor_time_ratio{activity="waiting"}[1m])))
+          1 + floor(greenroom:live_actors * ignoring (activity)
+            (1 - avg_over_time(greenroom_actor_time_ratio{activity="waiting"}[1m])))
 
       - alert: GreenroomStalled
         expr: rate(greenroom_env_steps_total[10m]) == 0 and rate(greenroom_updates_total[10m]) == 0

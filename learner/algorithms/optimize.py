@@ -64,6 +64,11 @@ class Target(nn.Module, Generic[M]):
         self.module: M = copy.deepcopy(online).requires_grad_(False)
         self._own: list[Tensor] = list(self.module.parameters())
         self._online: list[Tensor] = list(online.parameters())
+        self._online_state = online.state_dict
+
+    def catch_up(self) -> None:
+        """Become an exact copy, buffers included."""
+        self.module.load_state_dict(self._online_state())
 
     @torch.no_grad()
     def follow(self, tau: float | Tensor) -> None:

@@ -7,6 +7,8 @@ from greenroom.common.errors import MalformedError
 from greenroom.common.layers import Dense
 from greenroom.common.protocol import PART_BYTES, Published, assemble
 from greenroom.common.snapshots import Snapshot, state_dict_cpu
+from support.envs import Sampled
+from support.rig import Rig, small
 
 
 def test_a_snapshot_is_a_contiguous_copy():
@@ -53,3 +55,20 @@ def test_each_initialisation_has_the_property_that_it_is_named_for():
     torch.testing.assert_close(weights["orthogonal"] @ weights["orthogonal"].T, 2 * torch.eye(100), atol=1e-4, rtol=0)
     torch.testing.assert_close(weights["normalized_rows"].norm(dim=1), torch.ones(100))
     assert Dense(400, 100, "normalized_rows", output_gain=0.01).weight.norm(dim=1)[0].item() == pytest.approx(0.01)
+
+
+class Closure(torch.nn.Module):
+    def __init__(self, shapes):
+        super().__init__()
+        self.layer = torch.nn.Linear(5, 4)
+        self.forward = lambda leaves: self.layer(leaves["observation"])
+
+
+def test_a_policy_built_like_another_uses_none_of_its_weights():
+    for settings in ({}, {"encoder": f"{__file__}:Closure"}):
+        rig, row = Rig(Sampled, "ppo", **small("ppo", **settings)), {"observation": torch.ones(1, 5)}
+        pattern = Snapshot.decode(rig.publisher.latest.data).build()
+        later = Snapshot.decode(rig.run().publisher.publish().data)
+        outputs = [policy.network.forward(row) for policy in (later.build_like(pattern), later.build(), pattern)]
+        assert torch.equal(outputs[0], outputs[1])
+        assert not torch.equal(outputs[0], outputs[2])

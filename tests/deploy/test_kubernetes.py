@@ -6,9 +6,10 @@ import secrets
 from contextlib import ExitStack
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 import greenroom
-from greenroom.issuing import write_credentials
 from support.processes import ROOT, free_port, wait_until
 from support.shell import daemon, run
 
@@ -21,8 +22,8 @@ CHART, IMAGE = ROOT / "deploy/helm", "greenroom-test-chart"
 def cluster(tmp_path_factory):
     folder, token = tmp_path_factory.mktemp("cluster"), secrets.token_hex(16)
     store, peers, port = (f"http://127.0.0.1:{free_port()}", f"http://127.0.0.1:{free_port()}", free_port())
-    write_credentials(folder)
-    (folder / "key").write_text(json.loads((folder / "learner.json").read_text())["private_key"])
+    key = rsa.generate_private_key(65537, 2048)
+    (folder / "key").write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.TraditionalOpenSSL, NoEncryption()))
     (folder / "tokens").write_text(f"{token},test,1,system:masters\n")
     server = {"server": f"https://127.0.0.1:{port}", "insecure-skip-tls-verify": True}
     config = {"apiVersion": "v1", "kind": "Config", "current-context": "test"}

@@ -41,13 +41,15 @@ def test_each_place_in_a_batch_has_a_memory_of_its_own():
         np.testing.assert_allclose(together(observations), expected, atol=1e-6)
     with pytest.raises(UsageError, match="remembers a batch of 3, and got 2"):
         together(observations[:2])
-    with pytest.raises(UsageError, match="a truth value for each env"):
+    with pytest.raises(UsageError, match="a bool for each env"):
         together.reset([0, 2])
 
 
 def test_a_batch_takes_a_mask_for_each_observation():
     policy, observations = greenroom.load(train_briefly(Masked, "dqn").dir), {"x": np.zeros((4, 2))}
     assert policy(observations, np.eye(4)).tolist() == [2, 3, 4, 5]
+    with pytest.raises(UsageError, match="trained with action masks"):
+        policy(observations)
     with pytest.raises(UsageError, match="a batch of 4 needs 4 masks"):
         policy(observations, np.eye(4)[:3])
     with pytest.raises(UsageError, match=r"observation\['x'\] should have shape \(2,\), but has \(4, 3\)"):

@@ -1,6 +1,7 @@
 """TensorBoard, callbacks, plots, videos, `check` and `settings`."""
 
 import json
+import shutil
 
 import gymnasium as gym
 import imageio.v2 as imageio
@@ -171,3 +172,9 @@ def test_check_makes_an_update_with_every_algorithm_and_settings_explains_it(alg
     lines = capsys.readouterr().out.splitlines()
     for key in ALGORITHMS[algo].settings_type.model_fields:
         assert lines[[line.split(" =")[0] for line in lines].index(f"  {key}") + 1].startswith("      ")
+
+
+def test_evaluate_keeps_the_trained_env_args_when_the_envs_file_has_moved(tmp_path):
+    run = train_briefly(CATCH, "dqn", env_args={"size": 6})
+    shutil.copy(ROOT / "examples/catch.py", tmp_path)
+    assert greenroom.evaluate(run.dir / "best.safetensors", "catch.py:Catch").mean_length == 5
