@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from greenroom.actor.env_group import EnvGroup, Episode
+from greenroom.actor.vector_group import VectorGroup
 from greenroom.actor.writer import ChunkWriter
 from greenroom.common.chunks import Layout
 from greenroom.common.errors import printable
@@ -34,7 +35,12 @@ class Collector:
     """Runs the policy in a started group of envs. `check_in` is called at every row, and raises to give up."""
 
     def __init__(
-        self, group: EnvGroup, policy: Policy, layout: Layout, seed: int, check_in: Callable[[], None] = lambda: None
+        self,
+        group: EnvGroup | VectorGroup,
+        policy: Policy,
+        layout: Layout,
+        seed: int,
+        check_in: Callable[[], None] = lambda: None,
     ) -> None:
         self._group, self._policy, self._layout, self._check_in = group, policy, layout, check_in
         self.stopwatch = Stopwatch("link")
@@ -42,7 +48,7 @@ class Collector:
         self._state = policy.initial_state(len(group))
         self._generator = torch.Generator().manual_seed(seed)
         self._rng = np.random.default_rng(seed)
-        self._rungs = np.array([self._rung() for _ in group.recorders], np.float32)
+        self._rungs = np.array([self._rung() for _ in range(len(group))], np.float32)
 
     @torch.inference_mode()
     def collect(self, credit: data.Credit) -> tuple[data.Header, Arrays]:
@@ -63,7 +69,7 @@ class Collector:
             self.stopwatch.turn_to("env")
             for episode in group.advance(scaled, range(columns)):
                 episodes.append(episode)
-                if episode.fault:
+                if episode.fault or episode.cut:
                     writer.end_episode(episode.env)
                 if credit.ladder:
                     self._rungs[episode.env] = self._rung()
@@ -76,7 +82,7 @@ class Collector:
         header = data.Header(
             sequence=credit.sequence,
             columns=columns,
-            episodes=tally(episode for episode in episodes if not episode.fault),
+            episodes=tally(episode for episode in episodes if not (episode.fault or episode.cut)),
             faults=len(faults),
             seconds=self.stopwatch.lap(),
             fault=printable(faults[-1], MAX_ERROR_LENGTH, lines=True) if faults else "",
@@ -85,6 +91,7 @@ class Collector:
 
     def end_episodes(self) -> None:
         """Cut every episode short, because the envs have been used for something else."""
+        assert isinstance(self._group, EnvGroup)
         for index, recorder in enumerate(self._group.recorders):
             recorder.cut()
             self._writer.end_episode(index)

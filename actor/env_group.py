@@ -34,6 +34,8 @@ class Episode(NamedTuple):
     info: dict[str, float]
     fault: str = ""
     """What went wrong, if that is why it ended."""
+    cut: bool = False
+    """It was broken off for another reason, and counts for nothing."""
 
 
 def env_seed(*keys: int) -> int:
@@ -71,6 +73,7 @@ class EnvGroup:
         self._seeds[: len(seeds)] = seeds
         for recorder, seed in zip(self.recorders, seeds, strict=False):
             self._attempt(recorder, recorder.reset, seed)
+        self._find_faults()
         self._settle(range(len(seeds)))
 
     def advance(self, actions: Array, indexes: Sequence[int]) -> list[Episode]:
@@ -78,26 +81,35 @@ class EnvGroup:
 
         A row with a fault is replaced by a new episode's first, so the row before it must be marked last.
         """
-        ready = self._cast(actions)
-        for index in indexes:
-            recorder = self.recorders[index]
-            if recorder.ended:
-                self._attempt(recorder, recorder.reset, None)
-            else:
-                self._attempt(recorder, recorder.step, ready[index])
-        return self._settle(indexes)
+        ready, recorders, move_on, eventful = self._cast(actions), self.recorders, self._watch.move_on, []
+        with self._watch:
+            for index in indexes:
+                recorder = recorders[index]
+                move_on()
+                try:
+                    if recorder.ended:
+                        recorder.reset()
+                    else:
+                        recorder.step(ready[index])
+                except (Exception, SystemExit) as error:
+                    self._note(recorder, error)
+                if recorder.ended or recorder.fault:
+                    eventful.append(index)
+        return self._settle(indexes if self._find_faults() else eventful)
 
     def _attempt(self, recorder: Recorder, call: Callable[[Any], None], argument: Any) -> None:
         try:
             with self._watch:
                 call(argument)
         except (Exception, SystemExit) as error:
-            if self._rebuild is None or isinstance(error, GreenroomError):
-                raise
-            recorder.fault = _RAISED + traceback.format_exc().strip()
+            self._note(recorder, error)
+
+    def _note(self, recorder: Recorder, error: BaseException) -> None:
+        if self._rebuild is None or isinstance(error, GreenroomError):
+            raise error
+        recorder.fault = _RAISED + traceback.format_exc().strip()
 
     def _settle(self, indexes: Sequence[int]) -> list[Episode]:
-        self._find_faults()
         episodes = []
         for index in indexes:
             recorder = self.recorders[index]
@@ -109,12 +121,15 @@ class EnvGroup:
                 self._faults[index] = 0
         return episodes
 
-    def _find_faults(self) -> None:
+    def _find_faults(self) -> bool:
+        found = False
         for label, array in self._floats:
             finite = np.isfinite(array)
             if not finite.all():
+                found = True
                 for index in np.flatnonzero(~finite.reshape(len(array), -1).all(-1)):
                     self.recorders[index].fault = self.recorders[index].fault or not_finite(label)
+        return found
 
     def _recover(self, index: int) -> None:
         recorder = self.recorders[index]
@@ -135,7 +150,7 @@ class EnvGroup:
 
 
 def _numbers(info: Any) -> dict[str, float]:
-    found = {}
+    found: dict[str, float] = {}
     for key, value in info.items() if isinstance(info, Mapping) else ():
         if isinstance(key, str) and isinstance(value, numbers.Real | np.bool_):
             with suppress(OverflowError):

@@ -44,6 +44,13 @@ class Recorder:
         self.env, self._spaces, self._find_mask = env, spaces, find_mask
         self._row, self._index = row, index
         self._leaves = [(leaf, row[name]) for name, leaf in spaces.observations.items()]
+        self._reward, self._first, self._last, self._terminal = (
+            row[x].data for x in ("reward", "first", "last", "terminal")
+        )
+        (leaf, array), is_alone = self._leaves[0], len(self._leaves) == 1 and find_mask is None
+        self._plain = (leaf.shape, array.dtype) if is_alone and not leaf.path and leaf.kind != "categorical" else None
+        """The shape and type of an observation that can be copied without a look, which most envs give."""
+        self._place = array[index, ...]
         self.score, self.length = 0.0, 0
         self.info: Any = None
         self.ended = True
@@ -62,11 +69,11 @@ class Recorder:
             if "(expected 5, got 4)" in str(error):  # a wrapper met the old form first
                 raise UsageError(_OLD_STEP) from None
             raise
-        if not isinstance(result, tuple | list) or len(result) != 5:
+        if not isinstance(result, (tuple, list)) or len(result) != 5:
             raise UsageError(_OLD_STEP)
         observation, reward, terminated, truncated, self.info = result
         try:
-            reward = float(reward if isinstance(reward, float | int) else np.asarray(reward).item())
+            reward = float(reward if isinstance(reward, (float, int)) else np.asarray(reward).item())
             terminal, last = bool(terminated), bool(terminated or truncated)
         except (TypeError, ValueError):
             found = f"{reward!r:.40}, {terminated!r:.40} and {truncated!r:.40}"
@@ -82,11 +89,13 @@ class Recorder:
         self.ended = self._row["last"][self._index] = True
 
     def _record(self, call: str, observation: Any, reward: float, terminal: bool, last: bool) -> None:
-        row, index = self._row, self._index
-        row["reward"][index] = reward
-        row["first"][index] = call == "reset"
-        row["terminal"][index] = terminal
-        row["last"][index] = self.ended = last
+        index, info = self._index, self.info
+        self._reward[index], self._first[index], self._terminal[index] = reward, call == "reset", terminal  # type: ignore[call-overload]
+        self._last[index] = self.ended = last
+        is_plain = type(observation) is np.ndarray and (observation.shape, observation.dtype) == self._plain
+        if is_plain and type(info) is dict and MASK_KEY not in info:
+            self._place[...] = observation
+            return
         try:
             for leaf, array in self._leaves:
                 array[index] = value = read_leaf(observation, leaf)

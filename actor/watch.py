@@ -14,6 +14,10 @@ class Watch:
     def __exit__(self, *_: object) -> None:
         self._crossings += 1
 
+    def move_on(self) -> None:
+        """One call has ended and the next begins, within the same block."""
+        self._crossings += 2
+
     def is_stuck(self) -> bool:
         """Whether one call has lasted since the last look."""
         before, self._seen = self._seen, self._crossings

@@ -13,6 +13,7 @@ from greenroom.actor.environments import env_factory, fingerprint
 from greenroom.actor.evaluation import play
 from greenroom.actor.link import Link, RunOver
 from greenroom.actor.recorder import reset
+from greenroom.actor.vector_group import VectorEnv, VectorGroup, make_vector_env
 from greenroom.actor.watch import Watch
 from greenroom.common.chunks import Layout
 from greenroom.common.errors import printable
@@ -52,12 +53,14 @@ class _Worker:
         self._link, self._say, self._watch = link, say, watch
         self._envs: dict[int, Env] = {}  # by their indexes in the run
         self._eval_group: EnvGroup | None = None
+        self._vector_env: VectorEnv | None = None
 
     def enter(self, options: ActorOptions) -> None:
         link, job = self._link, self._link.join()
         source, self._watch.timeout_seconds = options.env or job.env, job.env_timeout_seconds
+        env_args = json.loads(job.env_args_json) | options.env_args
         with self._watch:
-            self._factory = env_factory(source, json.loads(job.env_args_json) | options.env_args)
+            self._factory = env_factory(source, env_args)
             env = self._build(job.env_index)
         describe(env)  # an unsupported space is a clearer error than whatever a reset would make of it
         with self._watch:
@@ -75,16 +78,22 @@ class _Worker:
 
         indexes = range(admission.next_env_index, admission.next_env_index + admission.envs - 1 + admission.eval_envs)
         others, self._eval_indexes = indexes[: admission.envs - 1], indexes[admission.envs - 1 :]
+        others = others[:0] if admission.vector_env else others
         for index in others:
             with self._watch:
                 self._build(index)
         self._group = self._grouped([job.env_index, *others])
-        self._group.start([env_seed(job.seed, index) for index in (job.env_index, *others)])
+        self._training: EnvGroup | VectorGroup = self._group
+        if admission.vector_env:
+            with self._watch:
+                self._vector_env = make_vector_env(env, env_args, admission.envs)
+            self._training = VectorGroup(self._vector_env, self._spaces, self._watch)
+        self._training.start([env_seed(job.seed, index) for index in (job.env_index, *others)])
 
         snapshot = Snapshot.decode(link.newest(0).data)
         self._info, self._policy, self._eval_policy = snapshot.info, snapshot.build(), snapshot.build()
         layout, seed = Layout.parse(admission.layout_json), env_seed(job.seed, 1, job.env_index)
-        self._collector = Collector(self._group, self._policy, layout, seed, link.check_in)
+        self._collector = Collector(self._training, self._policy, layout, seed, link.check_in)
 
     def next_job(self) -> data.Credit | data.EvaluationJob:
         self._collector.stopwatch.turn_to("waiting")
@@ -111,7 +120,7 @@ class _Worker:
         episodes, capped, faults = play(
             self._eval_policy, group, job.episodes, job.seed, job.max_steps, self._link.check_in
         )
-        if group is self._group:
+        if group is self._training:
             self._collector.end_episodes()
         result = data.EvaluationResult(version=job.version, episodes=tally(episodes), capped=capped, faults=len(faults))
         result.fault = printable(faults[-1], MAX_ERROR_LENGTH, lines=True) if faults else ""
@@ -121,6 +130,9 @@ class _Worker:
         for index in list(self._envs):
             with self._watch:
                 self._discard(index)
+        if self._vector_env is not None:
+            with self._watch, suppress(Exception):
+                self._vector_env.close()
 
     def _build_eval_group(self) -> EnvGroup:
         built = []

@@ -1,12 +1,9 @@
 """Actor processes on this machine, which are started again when they die or hang."""
 
-import fcntl
-import os
 import secrets
 import signal
 import socket
 import subprocess
-import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,6 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from greenroom.actor.orders import Orders, Report
+from greenroom.common.children import Child
 from greenroom.common.errors import GreenroomError, MalformedError, RunError, UsageError, printable
 
 STOP_SECONDS = 5.0
@@ -24,36 +22,14 @@ HEALTHY_SECONDS = 10.0
 """After a life this long, the pause before a restart is short again."""
 
 
-def child_environment() -> dict[str, str]:
-    """In which another Python imports what this one can."""
-    one_thread = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-    return os.environ | one_thread | {"PYTHONPATH": os.pathsep.join(path or "." for path in sys.path)}
-
-
-def _kill_when_cut(pipe: int, group: int) -> None:
-    """Have the kernel end a process group when the pipe's writer dies, which works whatever an env is stuck in."""
-    fcntl.fcntl(pipe, fcntl.F_SETOWN, -group)
-    if hasattr(fcntl, "F_SETSIG"):
-        fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
-    fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
-
-
 class ActorProcess:
-    """One life. It leads a process group, which keeps Ctrl-C for its supervisor and gathers what its envs start."""
+    """One life."""
 
     def __init__(self) -> None:
         self.actor_id, self.born_at, self.report = secrets.token_hex(8), time.monotonic(), Report()
         self._socket, theirs = socket.socketpair()
-        lifeline, self._lifeline = os.pipe()
-        with theirs, os.fdopen(lifeline, "rb"):
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "greenroom.actor", str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno(), lifeline],
-                env=child_environment(),
-                start_new_session=True,
-            )
-            _kill_when_cut(lifeline, self._process.pid)
+        with theirs:
+            self._process = Child("greenroom.actor", theirs.fileno(), [theirs.fileno()], start_new_session=True)
         self._unread, self._stack, self._asked = b"", "", False
         self._silent_seconds, self._looked_at, self._has_hung = 0.0, time.monotonic(), False
 
@@ -94,11 +70,8 @@ class ActorProcess:
         """Leave nothing of it or of its envs behind."""
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(max(0, deadline - time.monotonic()))
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.wait()
+        self._process.end_group()
         self._socket.close()
-        os.close(self._lifeline)
 
     def _read(self, say: Callable[[str], None]) -> None:
         with suppress(OSError):

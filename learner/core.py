@@ -19,7 +19,7 @@ from greenroom.proto import control_pb2 as control
 from greenroom.proto import data_pb2 as data
 
 MAX_ID_LENGTH = 64
-ENV_SETTINGS = ("env_args", "env_timeout_seconds", "envs_per_actor", "eval_envs")
+ENV_SETTINGS = ("env_args", "vector_env", "env_timeout_seconds", "envs_per_actor", "eval_envs")
 
 
 class Learner:
@@ -75,6 +75,7 @@ class Learner:
         return control.Admission(
             envs=member.envs,
             eval_envs=eval_envs,
+            vector_env=self.run.vector_env,
             next_env_index=member.next_env_index,
             layout_json=job.trainer.layout.model_dump_json(),
             env_settings=zlib.crc32(

@@ -62,7 +62,9 @@ class Job:
         if premises.inheritance is not None:
             premises.inheritance.check_spaces(spaces)
         self.counters = Counters()
-        self.trainer = trainer = Trainer(plan, spaces, premises.device, self.counters, premises.stopwatch)
+        self.trainer = trainer = Trainer(
+            plan, spaces, premises.device, self.counters, premises.stopwatch, self._notices.say
+        )
         self.pace = Pace(self.counters, premises.stopwatch)
         self._reader, self.evaluations = ChunkReader(trainer.layout), Evaluations(plan.run)
         self.journal: Journal | None = None
@@ -102,6 +104,10 @@ class Job:
     def rates(self) -> dict[str, float]:
         trained_steps = max(1, self.counters.env_steps - self._warmup_steps)
         return self.pace.rates() | {"updates_per_step": self.counters.updates / trained_steps}
+
+    def tend_compiler(self) -> None:
+        speed, steps_left = self.pace.rates()["steps_per_second"], self.plan.run.steps - self.counters.env_steps
+        self.trainer.switchboard.look(self.pace.learner_time()["updates"], steps_left / speed if speed else math.inf)
 
     def credit(self, demand: Demand) -> data.Credit | None:
         supply = self.trainer.supply

@@ -112,6 +112,8 @@ class Lifetime:
         if now < self._show_at:
             return False
         self._show_at = now + SHOW_SECONDS
+        if job is not None:
+            job.tend_compiler()
         self._audience.show(learner.status())
         self._accompanied_at = now if learner.fleet.live else self._accompanied_at
         self.lonely_seconds = now - self._accompanied_at
@@ -157,6 +159,7 @@ class Lifetime:
         learner, job = self.learner, self.learner.job
         if job is None:
             return
+        job.trainer.switchboard.close()
         if learner.error is not None and not job.counters.env_steps and not self._resumed:
             self.folder.forget_run()
             return

@@ -37,6 +37,7 @@ def progress(job: Job, fleet: Fleet, now: float, is_over: bool) -> Status:
         learner_time=learner_time,
         actor_time=job.pace.actor_time(),
         useful_actors=useful,
+        update_mode=job.trainer.switchboard.state,
         short_of_data=wants_steps and len(members) < useful and learner_time["waiting"] >= SHORT_WHEN_WAITING,
         **fields,
     )

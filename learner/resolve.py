@@ -118,7 +118,7 @@ def _typed(key: str, value: Any, annotation: Any) -> Any:
         value = parse_value(f"[{value}]" if tuple in kinds and value.strip()[:1].isdigit() else value)
         value = value.strip().lower() if isinstance(value, str) else value
     value = _plain(value)
-    if isinstance(value, bool) and bool not in kinds:
+    if isinstance(value, bool) and bool not in kinds and key != "compile":
         raise UsageError(f"{key} cannot be {str(value).lower()}: it is not a switch.")
     return [value] if tuple in kinds and isinstance(value, int) else value
 

@@ -12,11 +12,11 @@ from greenroom.common.imports import unplaced
 from greenroom.learner.resolve import resolve
 from greenroom.learner.settings import RunSettings
 
-OF_THE_MACHINE = ("device", "threads")
+OF_THE_MACHINE = ("device", "threads", "compile")
 CHANGEABLE = (
     *OF_THE_MACHINE,
     *("steps", "stop_at_return", "eval_*", "checkpoint_every_seconds", "env_timeout_seconds", "env_args"),
-    *("envs_per_actor", "learning_rate*", "max_grad_norm", "batch_size", "epochs", "clip", "clip_decay"),
+    *("vector_env", "envs_per_actor", "learning_rate*", "max_grad_norm", "batch_size", "epochs", "clip", "clip_decay"),
     *("entropy_weight", "exploration_noise", "*epsilon*", "target_*", "replay_capacity", "max_lag_updates"),
 )
 """The others give meaning to the weights or to the steps that are stored."""
@@ -30,6 +30,7 @@ def resumed_settings(stored: Mapping[str, Any], given: dict[str, Any], say: Call
     given = {key: value for key, value in given.items() if key != "init_from"}  # which only a new run has use for
     merged = kept | given | {"env_args": kept.get("env_args", {}) | given.get("env_args", {})}
     now = resolve(merged).config
+    kept.setdefault("vector_env", False)  # which the oldest runs lack
     keys = [key for key in kept | now if kept.get(key) != now.get(key) and key not in OF_THE_MACHINE]
     changes = {key: f"{key} was {json.dumps(kept.get(key))}, now {json.dumps(now.get(key))}" for key in keys}
     moved = [key for key in keys if ".py:" in str(kept.get(key)) and unplaced(str(now.get(key))) == unplaced(kept[key])]

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -25,6 +25,8 @@ class RunSettings(Settings):
     """Where the learner trains: `auto`, `cpu`, `cuda` or `cuda:N`."""
     threads: Annotated[int, Field(ge=1, le=1024)] | None = None
     """The learner's CPU threads. By default one for small networks, and the spare cores, up to 8, for large ones."""
+    compile: Literal["auto", "on", "off"] = "auto"
+    """Capture the update: as a CUDA graph or, in the background, with a C++ compiler. `auto` waits until that pays."""
     deterministic: bool = False
     """Repeat a seeded run bit for bit: one process, one thread and uniform replay."""
     stop_at_return: float | None = None
@@ -37,6 +39,8 @@ class RunSettings(Settings):
     """Where an evaluation's episode is cut off. By default the env's registered limit, or else 2,000."""
     eval_envs: Annotated[int, Field(ge=0, le=MAX_COLUMNS)] = 10
     """Separate envs that an actor builds to evaluate in. With 0 it cuts its training episodes and uses those envs."""
+    vector_env: bool = False
+    """Train in the env's own vectorised form, if its id is registered with a `vector_entry_point`."""
     env_timeout_seconds: Positive = 180.0
     """An actor whose env takes longer over one `reset`, `step` or construction has hung, and is restarted."""
     checkpoint_every_seconds: Positive = 30.0
@@ -45,6 +49,11 @@ class RunSettings(Settings):
     """Write each chunk of a replay agent to disk before it is acknowledged, so that a resume finds its replay."""
     env_args: dict[str, Any] = Field(default_factory=dict)
     """Keyword arguments for the env, set one by one as `env_args.NAME`."""
+
+    @field_validator("compile", mode="before")
+    @classmethod
+    def _may_be_a_switch(cls, value: object) -> object:
+        return {True: "on", False: "off"}[value] if isinstance(value, bool) else value
 
     @field_validator("env_args")
     @classmethod
@@ -59,6 +68,8 @@ class RunSettings(Settings):
     def _can_stop(self) -> Self:
         if self.stop_at_return is not None and self.eval_every_steps == 0:
             raise ValueError("stop_at_return needs evaluations, and eval_every_steps=0 turns them off")
+        if self.vector_env and not self.eval_envs:
+            raise ValueError("vector_env=true needs separate envs to evaluate in, and eval_envs is 0")
         return self
 
 

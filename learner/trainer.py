@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -19,6 +19,8 @@ from greenroom.common.stopwatch import Stopwatch
 from greenroom.learner.algorithms.base import Moment
 from greenroom.learner.algorithms.registry import check_fit, find_algorithm
 from greenroom.learner.algorithms.settings import AlgorithmSettings, ReplaySettings, RolloutSettings
+from greenroom.learner.compiling.steps import JOIN
+from greenroom.learner.compiling.switchboard import Switchboard
 from greenroom.learner.counters import Counters
 from greenroom.learner.devices import feed_for
 from greenroom.learner.settings import Plan
@@ -30,7 +32,13 @@ class Trainer:
     """A round is the updates on one draw of data. It can be paused between any two of them."""
 
     def __init__(
-        self, plan: Plan, spaces: Spaces, device: torch.device, counters: Counters, stopwatch: Stopwatch | None = None
+        self,
+        plan: Plan,
+        spaces: Spaces,
+        device: torch.device,
+        counters: Counters,
+        stopwatch: Stopwatch | None = None,
+        say: Callable[[str], None] = print,
     ) -> None:
         self._stopwatch = stopwatch or Stopwatch("other")
         run, settings = plan.run, plan.algorithm
@@ -46,6 +54,7 @@ class Trainer:
             assert isinstance(settings, RolloutSettings)
             self.supply = RolloutSupply(settings, self.layout, run.steps, counters)
         self.statistics = ObservationStatistics(self.algorithm.policy, self.layout)
+        self.switchboard = Switchboard(plan, self.algorithm, say)
         self._round: Iterator[None] | None = None
         self._priorities: deque[tuple[Array, Callable[[], Array]]] = deque()
         self._sums: Tensors = {}
@@ -83,9 +92,13 @@ class Trainer:
 
     def take_metrics(self) -> dict[str, float]:
         """Means, since the last call, over the last update of each block. On a GPU this waits for the device."""
-        means = {name: total.item() / self._counts[name] for name, total in self._sums.items()}
+        sums: dict[str, float] = defaultdict(float)
+        counts: Counter[str] = Counter()
+        for key, totals in self._sums.items():
+            for name, total in zip(key.split(JOIN), totals.reshape(-1).tolist(), strict=True):
+                sums[name], counts[name] = sums[name] + total, counts[name] + self._counts[key]
         self._sums, self._counts = {}, Counter()
-        return means
+        return {name: total / counts[name] for name, total in sums.items()}
 
     def _updates(self, draw: Draw) -> Iterator[None]:
         algorithm, counters, fresh = self.algorithm, self.counters, self.supply.fresh
@@ -96,10 +109,11 @@ class Trainer:
         for block in blocks if fresh else list(blocks):  # replay changes during a pause
             tensors = self._feed.upload(block)
             metrics: Tensors = {}
+            step_for = self.switchboard.for_block(tensors)
             for values in zip(*(tensor.unbind() for tensor in tensors.values()), strict=True):
                 yield
                 self._stopwatch.turn_to("updates")
-                metrics |= algorithm.update_at(counters.updates)(dict(zip(tensors, values, strict=True)))
+                metrics |= step_for(algorithm.update_at(counters.updates))(values)
                 counters.updates += 1
                 if "priority" in metrics:
                     priorities.append(metrics.pop("priority"))

@@ -10,7 +10,7 @@ class StatusRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class Status(_message.Message):
-    __slots__ = ("run_id", "status", "env", "algo", "device", "env_steps", "total_steps", "updates", "policy_version", "replay_size", "seconds", "steps_per_second", "updates_per_second", "episodes", "train_return", "eval_return", "best_return", "policy_lag", "refused_chunks", "dropped_steps", "env_faults", "actors", "busy", "catch_up_updates", "error", "bad_input", "replay_capacity", "updates_per_step", "target_updates_per_step", "train_curve", "eval_curve", "lost_actors", "learner_time", "actor_time", "short_of_data", "useful_actors", "snapshot_bytes")
+    __slots__ = ("run_id", "status", "env", "algo", "device", "env_steps", "total_steps", "updates", "policy_version", "replay_size", "seconds", "steps_per_second", "updates_per_second", "episodes", "train_return", "eval_return", "best_return", "policy_lag", "refused_chunks", "dropped_steps", "env_faults", "actors", "busy", "catch_up_updates", "error", "bad_input", "replay_capacity", "updates_per_step", "target_updates_per_step", "train_curve", "eval_curve", "lost_actors", "learner_time", "actor_time", "short_of_data", "useful_actors", "snapshot_bytes", "update_mode")
     class LearnerTimeEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -62,6 +62,7 @@ class Status(_message.Message):
     SHORT_OF_DATA_FIELD_NUMBER: _ClassVar[int]
     USEFUL_ACTORS_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    UPDATE_MODE_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     status: str
     env: str
@@ -99,7 +100,8 @@ class Status(_message.Message):
     short_of_data: bool
     useful_actors: int
     snapshot_bytes: int
-    def __init__(self, run_id: _Optional[str] = ..., status: _Optional[str] = ..., env: _Optional[str] = ..., algo: _Optional[str] = ..., device: _Optional[str] = ..., env_steps: _Optional[int] = ..., total_steps: _Optional[int] = ..., updates: _Optional[int] = ..., policy_version: _Optional[int] = ..., replay_size: _Optional[int] = ..., seconds: _Optional[float] = ..., steps_per_second: _Optional[float] = ..., updates_per_second: _Optional[float] = ..., episodes: _Optional[int] = ..., train_return: _Optional[float] = ..., eval_return: _Optional[float] = ..., best_return: _Optional[float] = ..., policy_lag: _Optional[float] = ..., refused_chunks: _Optional[int] = ..., dropped_steps: _Optional[int] = ..., env_faults: _Optional[int] = ..., actors: _Optional[_Iterable[_Union[ActorStatus, _Mapping]]] = ..., busy: _Optional[float] = ..., catch_up_updates: _Optional[int] = ..., error: _Optional[str] = ..., bad_input: bool = ..., replay_capacity: _Optional[int] = ..., updates_per_step: _Optional[float] = ..., target_updates_per_step: _Optional[float] = ..., train_curve: _Optional[_Iterable[_Union[Point, _Mapping]]] = ..., eval_curve: _Optional[_Iterable[_Union[Point, _Mapping]]] = ..., lost_actors: _Optional[int] = ..., learner_time: _Optional[_Mapping[str, float]] = ..., actor_time: _Optional[_Mapping[str, float]] = ..., short_of_data: bool = ..., useful_actors: _Optional[int] = ..., snapshot_bytes: _Optional[int] = ...) -> None: ...
+    update_mode: str
+    def __init__(self, run_id: _Optional[str] = ..., status: _Optional[str] = ..., env: _Optional[str] = ..., algo: _Optional[str] = ..., device: _Optional[str] = ..., env_steps: _Optional[int] = ..., total_steps: _Optional[int] = ..., updates: _Optional[int] = ..., policy_version: _Optional[int] = ..., replay_size: _Optional[int] = ..., seconds: _Optional[float] = ..., steps_per_second: _Optional[float] = ..., updates_per_second: _Optional[float] = ..., episodes: _Optional[int] = ..., train_return: _Optional[float] = ..., eval_return: _Optional[float] = ..., best_return: _Optional[float] = ..., policy_lag: _Optional[float] = ..., refused_chunks: _Optional[int] = ..., dropped_steps: _Optional[int] = ..., env_faults: _Optional[int] = ..., actors: _Optional[_Iterable[_Union[ActorStatus, _Mapping]]] = ..., busy: _Optional[float] = ..., catch_up_updates: _Optional[int] = ..., error: _Optional[str] = ..., bad_input: bool = ..., replay_capacity: _Optional[int] = ..., updates_per_step: _Optional[float] = ..., target_updates_per_step: _Optional[float] = ..., train_curve: _Optional[_Iterable[_Union[Point, _Mapping]]] = ..., eval_curve: _Optional[_Iterable[_Union[Point, _Mapping]]] = ..., lost_actors: _Optional[int] = ..., learner_time: _Optional[_Mapping[str, float]] = ..., actor_time: _Optional[_Mapping[str, float]] = ..., short_of_data: bool = ..., useful_actors: _Optional[int] = ..., snapshot_bytes: _Optional[int] = ..., update_mode: _Optional[str] = ...) -> None: ...
 
 class Point(_message.Message):
     __slots__ = ("env_steps", "mean_return")
@@ -212,7 +214,7 @@ class AdmitRequest(_message.Message):
     def __init__(self, actor_id: _Optional[str] = ..., name: _Optional[str] = ..., run_id: _Optional[str] = ..., spaces_json: _Optional[str] = ..., envs: _Optional[int] = ..., acknowledged: _Optional[int] = ..., own_env: _Optional[str] = ..., env_fingerprint: _Optional[int] = ..., next_env_index: _Optional[int] = ...) -> None: ...
 
 class Admission(_message.Message):
-    __slots__ = ("finished", "envs", "eval_envs", "next_env_index", "layout_json", "data_port", "curve", "env_settings")
+    __slots__ = ("finished", "envs", "eval_envs", "next_env_index", "layout_json", "data_port", "curve", "env_settings", "vector_env")
     FINISHED_FIELD_NUMBER: _ClassVar[int]
     ENVS_FIELD_NUMBER: _ClassVar[int]
     EVAL_ENVS_FIELD_NUMBER: _ClassVar[int]
@@ -221,6 +223,7 @@ class Admission(_message.Message):
     DATA_PORT_FIELD_NUMBER: _ClassVar[int]
     CURVE_FIELD_NUMBER: _ClassVar[int]
     ENV_SETTINGS_FIELD_NUMBER: _ClassVar[int]
+    VECTOR_ENV_FIELD_NUMBER: _ClassVar[int]
     finished: bool
     envs: int
     eval_envs: int
@@ -229,7 +232,8 @@ class Admission(_message.Message):
     data_port: int
     curve: CurveKeys
     env_settings: int
-    def __init__(self, finished: bool = ..., envs: _Optional[int] = ..., eval_envs: _Optional[int] = ..., next_env_index: _Optional[int] = ..., layout_json: _Optional[str] = ..., data_port: _Optional[int] = ..., curve: _Optional[_Union[CurveKeys, _Mapping]] = ..., env_settings: _Optional[int] = ...) -> None: ...
+    vector_env: bool
+    def __init__(self, finished: bool = ..., envs: _Optional[int] = ..., eval_envs: _Optional[int] = ..., next_env_index: _Optional[int] = ..., layout_json: _Optional[str] = ..., data_port: _Optional[int] = ..., curve: _Optional[_Union[CurveKeys, _Mapping]] = ..., env_settings: _Optional[int] = ..., vector_env: bool = ...) -> None: ...
 
 class CurveKeys(_message.Message):
     __slots__ = ("server_public", "client_public", "client_secret")

@@ -28,6 +28,11 @@ def _work_in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def _leave_the_users_cache_alone(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+
+
 @pytest.fixture
 def processes(tmp_path):
     """Starts `greenroom` commands, and ends those that the test leaves running."""

@@ -13,7 +13,8 @@ M = TypeVar("M", bound=nn.Module)
 class Adam(nn.Module):
     """Adam (Kingma and Ba, 2015) over torch's fused kernel, for parameters that are already on their device.
 
-    Unlike `torch.optim` it leaves `.grad` alone, so it can be traced, and it spares two seconds of imports.
+    It moves them into one block of memory, so that a step is one pass over one tensor. Unlike `torch.optim` it leaves
+    `.grad` alone, so it can be traced, and it spares two seconds of imports.
     """
 
     steps: Tensor
@@ -22,37 +23,37 @@ class Adam(nn.Module):
         super().__init__()
         self._trained = [parameter for parameter in parameters if parameter.requires_grad]
         self._max_grad_norm, self._eps = max_grad_norm, eps
-        self._means = [torch.zeros_like(parameter) for parameter in self._trained]
-        self._squares = [torch.zeros_like(parameter) for parameter in self._trained]
-        self.register_buffer("steps", torch.zeros((), device=self._trained[0].device))
-        for index, (mean, square) in enumerate(zip(self._means, self._squares, strict=True)):
-            self.register_buffer(f"mean{index}", mean)
-            self.register_buffer(f"square{index}", square)
+        self._values = torch.cat([parameter.detach().flatten() for parameter in self._trained])
+        self._means, self._squares = torch.zeros_like(self._values), torch.zeros_like(self._values)
+        self.register_buffer("steps", self._values.new_zeros(()))
+        sizes = [parameter.numel() for parameter in self._trained]
+        parts = zip(*(x.split_with_sizes(sizes) for x in (self._values, self._means, self._squares)), strict=True)
+        for index, (parameter, (value, mean, square)) in enumerate(zip(self._trained, parts, strict=True)):
+            parameter.data = value.view_as(parameter)
+            self.register_buffer(f"mean{index}", mean.view_as(parameter))
+            self.register_buffer(f"square{index}", square.view_as(parameter))
 
     def step(self, loss: Tensor, learning_rate: Tensor) -> Tensor:
         """Returns the gradient's norm, before any clipping."""
-        # The kernel reads memory in order, whatever the strides say.
-        gradients = [x.contiguous() for x in torch.autograd.grad(loss, self._trained, materialize_grads=True)]
-        norm: Tensor = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+        gradient = torch._utils._flatten_dense_tensors(torch.autograd.grad(loss, self._trained, materialize_grads=True))
+        norm: Tensor = torch.linalg.vector_norm(gradient)
         divisor = None if self._max_grad_norm is None else (norm / self._max_grad_norm).clamp_min(1.0)
-        with torch.no_grad():
-            steps = [self.steps.add_(1)] * len(gradients)
-            torch._fused_adam_(
-                self._trained,
-                gradients,
-                self._means,
-                self._squares,
-                [],
-                steps,
-                lr=learning_rate,
-                beta1=0.9,
-                beta2=0.999,
-                weight_decay=0.0,
-                eps=self._eps,
-                amsgrad=False,
-                maximize=False,
-                grad_scale=divisor,
-            )
+        torch._fused_adam_(
+            [self._values],
+            [gradient],
+            [self._means],
+            [self._squares],
+            [],
+            [self.steps.add_(1)],
+            lr=learning_rate,
+            beta1=0.9,
+            beta2=0.999,
+            weight_decay=0.0,
+            eps=self._eps,
+            amsgrad=False,
+            maximize=False,
+            grad_scale=divisor,
+        )
         return norm
 
 

@@ -1,0 +1,73 @@
+"""The process that compiles one update with AOTInductor, whenever a core has nothing else to do."""
+
+import os
+import sys
+import time
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+TIMED_SECONDS = 0.1
+
+
+def build(folder: Path) -> None:
+    import safetensors.torch
+    import torch
+    import torch._inductor
+
+    from greenroom.learner.algorithms.registry import find_algorithm
+    from greenroom.learner.compiling.building import BATCH, ORDER, Order
+    from greenroom.learner.compiling.cache import Manifest, add_entry
+    from greenroom.learner.compiling.steps import compiled_step
+    from greenroom.learner.compiling.tracing import memories, trace
+    from greenroom.learner.resolve import resolve
+
+    order = Order.parse((folder / ORDER).read_bytes())
+    plan, saved = resolve(order.config), safetensors.torch.load((folder / BATCH).read_bytes())
+    torch.set_num_threads(order.threads)
+    torch.set_flush_denormal(True)
+    algorithm = find_algorithm(plan.run.algo)(plan.algorithm, order.spaces, torch.device("cpu"))
+    update, batch = getattr(algorithm, order.method), {name: saved[name] for name in order.names}
+    graph, used, metrics = trace(algorithm, update, batch)
+    options = {
+        "aot_inductor.output_path": str(folder / "update.so"),
+        "aot_inductor.precompile_headers": False,  # which would be used once
+        "cpp.threads": order.threads,
+        "cpp.vec_isa_ok": True,  # or it compiles and runs a test for each instruction set
+        "compile_threads": 1,
+        "pattern_matcher": False,  # which would undo the rewrites
+        "cpp.enable_floating_point_contract_flag": "fast",
+    }
+    example = tuple(x.clone() for x in (*(memories(algorithm)[index] for index in used), *batch.values()))
+    with torch.no_grad():
+        library = Path(str(torch._inductor.aot_compile(graph, example, options=options)))
+    step = compiled_step(algorithm, library, used, metrics)
+    pays = _seconds(lambda: step(tuple(batch.values()))) < _seconds(lambda: update(batch))
+    add_entry(
+        Path(order.entry),
+        library,
+        Manifest(used=used, metrics=metrics, crc32=zlib.crc32(library.read_bytes()), pays=pays),
+    )
+
+
+def _seconds(call: Callable[[], object]) -> float:
+    """The best of a few calls, in processor time, since this process gets the core only now and then."""
+    times: list[float] = []
+    while len(times) < 3 or sum(times) < TIMED_SECONDS:
+        started = time.process_time()
+        call()
+        times.append(time.process_time() - started)
+    return min(times)
+
+
+if __name__ == "__main__":
+    os.nice(19)
+    with suppress(AttributeError, OSError):
+        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.environ["TMPDIR"] = sys.argv[1]
+    try:
+        build(Path(sys.argv[1]))
+    except Exception as error:
+        lines = [line for line in str(error).splitlines() if "error:" in line] or str(error).splitlines() or [""]
+        sys.exit(f"{type(error).__name__}: {lines[0]}")

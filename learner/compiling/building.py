@@ -1,0 +1,52 @@
+"""The learner's side of the process that compiles."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+
+from greenroom.common.children import Child
+from greenroom.common.preprocessing import Tensors
+from greenroom.common.record import Record
+from greenroom.common.spaces import Spaces
+
+ORDER, BATCH, LOG = "order.json", "batch.safetensors", "log"
+
+
+class Order(Record):
+    config: dict[str, Any]
+    spaces: Spaces
+    method: str
+    names: list[str]
+    """The batch's tensors, in the order in which they are passed."""
+    threads: int
+    entry: str
+
+
+class Build:
+    """One update being compiled, in a scratch folder beside the cache's entries."""
+
+    def __init__(self, order: Order, batch: Tensors) -> None:
+        if not shutil.which(compiler := os.environ.get("CXX", "g++")):
+            raise FileNotFoundError(f"there is no C++ compiler: install {compiler}, or name another in $CXX")
+        Path(order.entry).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._folder = Path(tempfile.mkdtemp(prefix=".", dir=Path(order.entry).parent))
+        (self._folder / ORDER).write_text(order.model_dump_json())
+        (self._folder / BATCH).write_bytes(safetensors.torch.save({name: x.clone() for name, x in batch.items()}))
+        with (self._folder / LOG).open("wb") as log:
+            self._child = Child("greenroom.learner.compiling", self._folder, stdout=subprocess.DEVNULL, stderr=log)
+
+    def has_ended(self, wait: bool = False) -> bool:
+        return (self._child.wait() if wait else self._child.poll()) is not None
+
+    def close(self) -> str:
+        """Returns its last words, which say why if it has failed."""
+        self._child.end_group()
+        log = self._folder / LOG
+        lines = log.read_text(errors="replace").strip().splitlines() if log.exists() else []
+        shutil.rmtree(self._folder, ignore_errors=True)
+        return lines[-1] if lines else f"the compiler's process ended with status {self._child.returncode}"

@@ -1,0 +1,105 @@
+"""Compiled updates on disk. Each is a folder that appears in one move, with a library and a manifest."""
+
+import hashlib
+import inspect
+import json
+import os
+import platform
+import shutil
+import time
+import zlib
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from greenroom.common import layers
+from greenroom.common.errors import MalformedError
+from greenroom.common.preprocessing import Tensors
+from greenroom.common.record import Record
+from greenroom.learner.algorithms.base import Algorithm
+
+LIBRARY, MANIFEST = "update.so", "manifest.json"
+MOST_ENTRIES = 200
+ABANDONED_SECONDS = 86_400
+HOST_ONLY = (
+    *("learning_rate*", "*epsilon*", "priority_alpha", "priority_beta", "prioritized", "replay_capacity", "init"),
+    *("warmup_steps", "updates_per_step", "column_steps", "envs_per_actor", "max_lag_updates", "*_every_updates"),
+    *("gamma", "gae_lambda", "epochs", "clip", "clip_decay", "clip_rewards", "scale_rewards", "return_range"),
+    *("initial_std", "initial_temperature", "exploration_noise", "smoothing_*", "normalize_advantages"),
+)
+"""Settings that reach greenroom's own updates only through the batch or the state, so that they change no graph."""
+
+
+class Manifest(Record):
+    used: list[int]
+    metrics: list[str]
+    crc32: int
+    pays: bool
+    """It was faster than the eager update."""
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "greenroom" / "updates"
+
+
+def entry_for(algorithm: Algorithm[Any], method: str, batch: Tensors) -> Path:
+    """Where this update is, or would be. Its name stands for all that the machine code depends on."""
+    settings, is_own = algorithm.settings.model_dump(mode="json"), type(algorithm).__module__.startswith("greenroom.")
+    settings = {key: x for key, x in settings.items() if not (is_own and any(fnmatchcase(key, y) for y in HOST_ONLY))}
+    files = {Path(inspect.getfile(type(x))) for x in algorithm.modules() if not type(x).__module__.startswith("torch.")}
+    facts = [
+        (type(algorithm).__name__, method, settings, algorithm.spaces.model_dump_json()),
+        [(name, str(x.dtype), x.shape) for name, x in batch.items()],
+        (torch.__version__, torch.get_num_threads(), _processor()),
+        sorted(zlib.crc32(path.read_bytes()) for path in files | _own_sources()),
+    ]
+    return cache_folder() / hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
+
+
+def read_entry(entry: Path) -> Manifest | None:
+    """None if there is none. A damaged one is removed, and raises."""
+    if not os.path.exists(entry):  # noqa: PTH110
+        return None
+    try:
+        manifest = Manifest.parse((entry / MANIFEST).read_bytes())
+        if zlib.crc32((entry / LIBRARY).read_bytes()) != manifest.crc32:
+            raise MalformedError
+    except (OSError, MalformedError):
+        shutil.rmtree(entry, ignore_errors=True)
+        raise MalformedError(f"the cached one in {entry} was damaged") from None
+    with suppress(OSError):
+        os.utime(entry)
+    return manifest
+
+
+def add_entry(entry: Path, library: Path, manifest: Manifest) -> None:
+    """`library` is in a scratch folder beside the entries. The least recently used entries make room."""
+    staged = library.parent / "entry"
+    staged.mkdir()
+    library.rename(staged / LIBRARY)
+    (staged / MANIFEST).write_text(manifest.model_dump_json())
+    with suppress(OSError):  # another learner was quicker
+        staged.rename(entry)
+    with suppress(OSError):
+        by_use = sorted(entry.parent.iterdir(), key=lambda path: -path.stat().st_mtime)
+        for rank, path in enumerate(by_use):
+            is_old = time.time() - path.stat().st_mtime > ABANDONED_SECONDS
+            if is_old if path.name.startswith(".") else rank >= MOST_ENTRIES:
+                shutil.rmtree(path)
+
+
+def _own_sources() -> set[Path]:
+    folders = [Path(inspect.getfile(layers)).parent, Path(inspect.getfile(Algorithm)).parent, Path(__file__).parent]
+    return {path for folder in folders for path in folder.rglob("*.py")}
+
+
+@cache
+def _processor() -> list[str]:
+    lines: list[str] = []
+    with suppress(OSError):
+        lines = Path("/proc/cpuinfo").read_text().partition("\n\n")[0].splitlines()
+    return [platform.machine(), *(x for x in lines if x.startswith(("model name", "flags", "Features", "CPU part")))]

@@ -1,0 +1,147 @@
+"""Which way each update is made: eagerly at first, and captured as soon as that is ready."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from greenroom.common.errors import printable
+from greenroom.common.preprocessing import Tensors
+from greenroom.learner.algorithms.base import Algorithm, Update
+from greenroom.learner.compiling.building import Build, Order
+from greenroom.learner.compiling.cache import LIBRARY, entry_for, read_entry
+from greenroom.learner.compiling.steps import Step, compiled_step, cuda_graph_step, difference, eager_step
+from greenroom.learner.settings import Plan
+
+SETTLING_SECONDS = 10.0
+"""A run that ends sooner has its cores to itself."""
+LEAST_UPDATE_SHARE = 0.5
+LEAST_SECONDS_LEFT = 60.0
+MOST_KINDS = 8
+
+
+@dataclass
+class _Kind:
+    """One of an algorithm's methods, on batches of one shape."""
+
+    method: str
+    example: Tensors
+    eager: Step
+    step: Step
+    entry: Path | None = None
+    """Where its compiled form will be, while that is still wanted."""
+    calls: int = 0
+
+
+class Switchboard:
+    def __init__(self, plan: Plan, algorithm: Algorithm[Any], say: Callable[[str], None]) -> None:
+        self._plan, self._algorithm, self._say = plan, algorithm, say
+        self._mode = "off" if plan.run.compile == "auto" and plan.run.deterministic else plan.run.compile
+        self._kinds: dict[object, _Kind] = {}
+        self._build: tuple[Build, _Kind] | None = None
+        self._began_at, self._has_complained = time.monotonic(), False
+
+    @property
+    def state(self) -> str:
+        busiest = max(self._kinds.values(), key=lambda kind: kind.calls, default=None)
+        if busiest is None or busiest.step is busiest.eager:
+            return "compiling" if self._build else "eager"
+        return "cuda graph" if self._algorithm.device.type == "cuda" else "compiled"
+
+    def for_block(self, block: Tensors) -> Callable[[Update], Step]:
+        """How to make each of a block's updates."""
+        shapes = tuple((name, x.shape[1:], x.dtype) for name, x in block.items())
+
+        def choose(update: Update) -> Step:
+            if (kind := kinds.get(update)) is None:
+                kind = kinds[update] = self._kinds.get((update, shapes)) or self._add(update, shapes, block)
+            kind.calls += 1
+            return kind.step
+
+        kinds: dict[Update, _Kind] = {}
+        return choose
+
+    def look(self, update_share: float, seconds_left: float) -> None:
+        """Call it now and then between updates, with how much of the learner's time they take."""
+        if self._build is not None:
+            if self._build[0].has_ended():
+                self._finish()
+            return
+        is_settled = time.monotonic() - self._began_at > SETTLING_SECONDS
+        is_worth_it = is_settled and update_share >= LEAST_UPDATE_SHARE and seconds_left >= LEAST_SECONDS_LEFT
+        wanted = [kind for kind in self._kinds.values() if kind.entry is not None]
+        if wanted and (self._mode == "on" or (self._mode == "auto" and is_worth_it)):
+            self._begin(max(wanted, key=lambda kind: kind.calls))
+
+    def close(self) -> None:
+        if self._build is not None:
+            self._build[0].close()
+            self._build = None
+
+    def _add(self, update: Update, shapes: object, block: Tensors) -> _Kind:
+        eager, method = eager_step(update, list(block)), getattr(update, "__name__", "")
+        kind = _Kind(method, {name: x[0].clone() for name, x in block.items()}, eager, eager)
+        if len(self._kinds) >= MOST_KINDS:  # an algorithm whose shapes keep changing
+            return kind
+        self._began_at = self._began_at if self._kinds else time.monotonic()
+        self._kinds[update, shapes] = kind
+        if self._mode != "off" and getattr(self._algorithm, method, None) == update:
+            self._adopt(kind)
+            if kind.entry is not None and self._plan.run.deterministic and self._begin(kind):
+                self._finish()  # a repeat must switch at the same update, so this one case waits
+        return kind
+
+    def _adopt(self, kind: _Kind) -> None:
+        """Switch to the captured form if there is one, and it makes the same update."""
+        algorithm, values, step = self._algorithm, tuple(kind.example.values()), None
+        try:
+            if algorithm.device.type == "cuda":
+                step = cuda_graph_step(algorithm, kind.eager, values)
+            else:
+                entry = kind.entry = kind.entry or entry_for(algorithm, kind.method, kind.example)
+                if (manifest := read_entry(entry)) is not None:
+                    kind.entry = None
+                    if manifest.pays:
+                        step = compiled_step(algorithm, entry / LIBRARY, manifest.used, manifest.metrics)
+            if step is not None:
+                if wrong := difference(algorithm, step, kind.eager, values):
+                    raise ValueError(f"the captured one gives other {wrong}")
+                kind.step = step
+        except Exception as error:  # whatever it is, the eager update still works
+            self._complain(error)
+
+    def _begin(self, kind: _Kind) -> bool:
+        order = Order(
+            config=self._plan.config,
+            spaces=self._algorithm.spaces,
+            method=kind.method,
+            names=list(kind.example),
+            threads=torch.get_num_threads(),
+            entry=str(kind.entry),
+        )
+        try:
+            self._build = Build(order, kind.example), kind
+        except OSError as error:
+            self._mode = "off"
+            self._complain(error)
+        return self._build is not None
+
+    def _finish(self) -> None:
+        assert self._build is not None
+        (build, kind), was = self._build, self.state
+        build.has_ended(wait=True)
+        last_words, self._build = build.close(), None
+        self._adopt(kind)
+        if kind.entry is not None:
+            self._mode = "off"
+            self._complain(last_words)
+        elif self.state == "compiled" != was:
+            self._say("The update is compiled now, and cached for later runs.")
+
+    def _complain(self, cause: object) -> None:
+        if not self._has_complained:
+            self._has_complained = True
+            self._say(f"Updates run eagerly, because {printable(str(cause), 400).rstrip('.')}. compile=off hides this.")
