@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 WITH_TOOLS := PATH="$(CURDIR)/.tools/bin:$$PATH"
 
-.PHONY: run test test-slow test-faults test-deploy test-cluster test-install lint stubs
+.PHONY: run bench bench-gpu test test-slow test-faults test-deploy test-cluster test-install lint stubs
 
 run: .venv/.installed
 	$(BIN)/greenroom train CartPole-v1 --algo dqn --stop-at-return 475
@@ -26,6 +26,16 @@ test-deploy: .venv/.installed .tools/.installed
 
 test-cluster: .venv/.installed .tools/.installed
 	$(WITH_TOOLS) $(BIN)/pytest -q tests/deploy/test_slurm.py tests/deploy/test_prometheus.py
+
+bench: .venv/.installed
+	$(BIN)/pip install -q -c constraints.txt -e '.[atari,bench,box2d]'
+	$(BIN)/python -m benchmarks.speed $(AGAIN:1=--again)
+
+bench-gpu: .venv/.installed
+	$(BIN)/pip install -q -c constraints.txt stable-baselines3
+	$(BIN)/pytest -q -m gpu
+	$(BIN)/python -m benchmarks.speed.updates cuda
+	$(BIN)/python -m benchmarks.speed.page
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

@@ -11,20 +11,27 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
 from benchmarks.ledger import Ledger, Row
-from greenroom.common.client import Client, insist
+from benchmarks.rigs import CORES, connect, flags, process, rate
+from greenroom.common.client import Client
 from greenroom.common.protocol import Published, assemble
 from greenroom.proto.control_pb2 import WatchRequest
 
-LEARNER_CORE, OTHER_CORE = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
+LEARNER_CORE, OTHER_CORE = CORES[0], CORES[-1]
 ROUNDS, ROUND_SECONDS, SNAPSHOTS_TIMED = 9, 6.0, 30
 READING, FROZEN = 90, 10
-SETTINGS = {"hidden": "[500,500]", "column_steps": 160, "envs_per_actor": 4, "eval_every_steps": 0, "steps": "1e9"}
+SETTINGS = {
+    "hidden": "[500,500]",
+    "column_steps": 160,
+    "envs_per_actor": 4,
+    "eval_every_steps": 0,
+    "steps": "1e9",
+    "compile": "off",
+}
 
 
 def learner(folder: str) -> None:
@@ -41,7 +48,7 @@ def learner(folder: str) -> None:
 
     Publisher.publish = noted  # type: ignore[method-assign]
     sys.argv[1:] = ["learner", "CartPole-v1", "--algo=dqn", "--bind=127.0.0.1:0", f"--run-dir={folder}/run"]
-    sys.argv += [f"--set={key}={value}" for key, value in SETTINGS.items()]
+    sys.argv += flags(SETTINGS)
     main()
 
 
@@ -65,16 +72,6 @@ def followers(run: str, count: str) -> None:
         input()
 
 
-@contextmanager
-def process(core: int, *arguments: object) -> Iterator[subprocess.Popen[str]]:
-    command = ["taskset", "-c", str(core), sys.executable, "-m", *map(str, arguments)]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as started:
-        try:
-            yield started
-        finally:
-            started.kill()
-
-
 def received(crowd: subprocess.Popen[str]) -> int:
     assert crowd.stdin
     assert crowd.stdout
@@ -83,23 +80,16 @@ def received(crowd: subprocess.Popen[str]) -> int:
     return count
 
 
-def update_rate(client: Client) -> float:
-    before = client.status()
-    time.sleep(ROUND_SECONDS)
-    after = client.status()
-    return (after.updates - before.updates) / (after.seconds - before.seconds)
-
-
 def cost(run: str, client: Client) -> Row:
-    alone = update_rate(client)
+    alone = rate(client, "updates", ROUND_SECONDS)
     with (
-        process(OTHER_CORE, __spec__.name, "followers", run, READING) as reading,
-        process(OTHER_CORE, __spec__.name, "followers", run, FROZEN) as frozen,
+        process(__spec__.name, "followers", run, READING, core=OTHER_CORE) as reading,
+        process(__spec__.name, "followers", run, FROZEN, core=OTHER_CORE) as frozen,
     ):
         received(frozen), received(reading)
         frozen.send_signal(signal.SIGSTOP)
         before = received(reading)
-        followed = update_rate(client)
+        followed = rate(client, "updates", ROUND_SECONDS)
         received(reading)
         each = (received(reading) - before) / READING / ROUND_SECONDS
     return {"alone": round(alone, 1), "followed": round(followed, 1), "snapshots_per_second": round(each, 2)}
@@ -128,9 +118,9 @@ def main() -> None:
     os.sched_setaffinity(0, {OTHER_CORE})
     with tempfile.TemporaryDirectory() as folder, ExitStack() as cleanup:
         run = f"{folder}/run"
-        cleanup.enter_context(process(LEARNER_CORE, __spec__.name, "learner", folder))
-        cleanup.enter_context(process(LEARNER_CORE, "greenroom", "actor", "--learner", run))
-        client, _ = insist(run, None, Client.status, lambda text: None, 120)
+        cleanup.enter_context(process(__spec__.name, "learner", folder, core=LEARNER_CORE))
+        cleanup.enter_context(process("greenroom", "actor", "--learner", run, core=LEARNER_CORE))
+        client = connect(run)
         while client.status().updates < 500:
             time.sleep(0.5)
         if not ledger.rows(trial="delay"):

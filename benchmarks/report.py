@@ -6,7 +6,6 @@ from matplotlib.figure import Figure
 
 from benchmarks.ledger import Ledger, Row
 from benchmarks.tasks import TASKS, Task
-from benchmarks.updates import CASES
 from docs.tables import DOCS, filled, table
 
 
@@ -27,21 +26,6 @@ def scores() -> str:
         shown = "" if middle is None else f"**{form.format(middle)}**"
         lines.append((task.name, task.agent, f"{task.steps // 1000:,}k", shown, seeds, goal, task.published))
     return table(("Task", "Agent", "Steps", "Median", "Seeds 101, 102, ...", "Goal", "Published (steps)"), lines)
-
-
-def updates() -> str:
-    lines = []
-    for algo, _, width, batch_size, _ in CASES:
-        for device in sorted({row["device"] for row in Ledger("updates").rows()}):
-            rows = Ledger("updates").rows(algo=algo, width=width, device=device)
-            ours = [
-                f"{median(row[name] for row in rows):,.0f} (**{median(row[name] / row['sb3'] for row in rows):.2f}×**)"
-                for name in ("like_sb3", "prioritized")
-            ]
-            lines.append(
-                (f"{algo}, {width}×{width}, batch {batch_size}, {device}", median(x["sb3"] for x in rows), *ours)
-            )
-    return table(("Update", "SB3", "greenroom, set like SB3", "greenroom, its defaults"), lines)
 
 
 def actors() -> str:
@@ -159,6 +143,6 @@ def draw_curves() -> None:
 
 
 if __name__ == "__main__":
-    tables = {part.__name__: part() for part in (scores, updates, actors, followers, memory, atari, faults)}
+    tables = {part.__name__: part() for part in (scores, actors, followers, memory, atari, faults)}
     (DOCS / "benchmarks.md").write_text(filled("benchmarks.md", tables), encoding="utf-8")
     draw_curves()

@@ -76,6 +76,14 @@ class Switchboard:
         if wanted and (self._mode == "on" or (self._mode == "auto" and is_worth_it)):
             self._begin(max(wanted, key=lambda kind: kind.calls))
 
+    def compile_now(self) -> None:
+        """Wait until every kind of update that has been seen is compiled, or cannot be."""
+        for kind in self._kinds.values():
+            if self._build is not None:
+                self._finish()
+            if kind.entry is not None and self._mode != "off" and self._begin(kind):
+                self._finish()
+
     def close(self) -> None:
         if self._build is not None:
             self._build[0].close()
@@ -90,8 +98,8 @@ class Switchboard:
         self._kinds[update, shapes] = kind
         if self._mode != "off" and getattr(self._algorithm, method, None) == update:
             self._adopt(kind)
-            if kind.entry is not None and self._plan.run.deterministic and self._begin(kind):
-                self._finish()  # a repeat must switch at the same update, so this one case waits
+            if self._plan.run.deterministic:  # a repeat must switch at the same update, so this one case waits
+                self.compile_now()
         return kind
 
     def _adopt(self, kind: _Kind) -> None:

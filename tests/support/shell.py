@@ -2,10 +2,9 @@
 
 import shutil
 import subprocess
+import time
 from contextlib import contextmanager
 from pathlib import Path
-
-from support.processes import wait_until
 
 
 def run(*command, check=True, **options):
@@ -35,7 +34,9 @@ def daemon(log, *command, **options):
 def namespace(hostname):
     """A host with no way out. Gives the words that make a command run in it. It needs root."""
     with daemon("/dev/null", "unshare", "--net", "--uts", "sleep", "infinity") as holder:
-        wait_until(lambda: Path(f"/proc/{holder.pid}/comm").read_text() == "sleep\n")
+        while Path(f"/proc/{holder.pid}/comm").read_text() != "sleep\n":
+            assert holder.poll() is None, "making a namespace needs root"
+            time.sleep(0.01)
         inside = ["nsenter", f"--target={holder.pid}", "--net", "--uts"]
         run(*inside, "ip", "link", "set", "lo", "up")
         run(*inside, "hostname", hostname)

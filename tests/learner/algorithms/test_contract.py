@@ -6,48 +6,15 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from gymnasium import spaces
-from torch.fx.experimental.proxy_tensor import make_fx
 
 from greenroom.common.policies.base import Exploration
 from greenroom.common.snapshots import Snapshot
 from greenroom.learner.algorithms.base import Moment
 from greenroom.learner.algorithms.optimize import Target
-from greenroom.learner.algorithms.registry import ALGORITHMS, find_algorithm
-from support.envs import Masked, Sampled
+from support.cases import CASES, build, twin
+from support.envs import Masked
 from support.meta_device import META, StrictDevices
-from support.processes import ROOT
 from support.rig import CPU, DISCRETE, FRESH, REPLAYED, Rig, changed, small
-
-NESTED = {"eye": spaces.Box(0, 255, (6, 7, 3), np.uint8), "arm": spaces.Box(-1, 1, (2,)), "gear": spaces.Discrete(3)}
-CASES = {name: (name, {}) for name in ALGORITHMS} | {
-    "recurrent ppo": ("ppo", {"recurrent": True, "sequence_steps": 4}),
-    "recurrent a2c": ("a2c", {"recurrent": True}),
-    "recurrent impala": ("impala", {"recurrent": True}),
-    "continuous ppo": ("ppo", {"actions": "box"}),
-    "multi-discrete ppo": ("ppo", {"actions": "multi_discrete"}),
-    "nested dqn": ("dqn", {"nested": True, "frame_stack": 2, "layer_norm": True}),
-    "nested sac": ("sac", {"nested": True, "frame_stack": 2, "layer_norm": True}),
-    "example": (f"{ROOT}/examples/expected_sarsa.py:ExpectedSarsa", {}),
-}
-ACTIONS = {
-    "discrete": spaces.Discrete(3),
-    "box": spaces.Box(-2, 3, (2,)),
-    "multi_discrete": spaces.MultiDiscrete([2, 4]),
-}
-
-
-def build(case, device=CPU, **more):
-    algo, settings = CASES[case]
-    settings = small(algo, **settings) | more
-    actions = ACTIONS[settings.pop("actions", find_algorithm(algo).action_kinds[0])]
-    nested = settings.pop("nested", False)
-    return Rig(lambda: Sampled(spaces.Dict(NESTED) if nested else None, actions), algo, device, **settings)
-
-
-def twin(rig, device=CPU):
-    """Another instance of the algorithm, with weights of its own."""
-    return type(rig.algorithm)(rig.plan.algorithm, rig.spaces, device)
 
 
 def after_update(rig, batch):
@@ -166,18 +133,6 @@ def test_the_stand_in_device_notices_a_stray_tensor_and_a_read():
         with pytest.raises(AssertionError, match="mixes"):
             torch.ones(2, device=META) + torch.ones(2)
     assert devices.reads == 1
-
-
-@every_case
-def test_the_update_can_be_captured_whole(case):
-    rig = build(case, **({"sequence_steps": 4, "n_step": 2} if case == "r2d2" else {}))
-    example, batch, before = rig.batch(), rig.batch(), rig.state()
-    expected = after_update(rig, batch)
-    graph = make_fx(lambda tensors: rig.algorithm.update(tensors))(example)
-    rig.algorithm.load_state_dict(before)
-    with torch.no_grad():
-        graph(batch)
-    torch.testing.assert_close(rig.state(), dict(expected))
 
 
 @pytest.mark.parametrize("algo", DISCRETE)

@@ -1,0 +1,78 @@
+"""What the benchmarks set up: a trainer with recorded data, and processes."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from greenroom.common.client import Client
+from greenroom.common.credentials import Credentials
+from greenroom.common.errors import RunError
+from greenroom.common.spaces import Arrays
+
+CORES = sorted(os.sched_getaffinity(0))
+
+
+def recording_trainer(env: str, algo: str, device: str = "cpu", **settings: Any) -> tuple[Any, Iterator[Arrays]]:
+    """A real trainer, and chunks of random actions from a real collector."""
+    import torch
+
+    from greenroom.actor.collector import Collector
+    from greenroom.actor.describe import describe
+    from greenroom.actor.env_group import EnvGroup
+    from greenroom.actor.environments import env_factory
+    from greenroom.common.policies.build import build_policy
+    from greenroom.learner.counters import Counters
+    from greenroom.learner.resolve import resolve
+    from greenroom.learner.trainer import Trainer
+    from greenroom.proto.data_pb2 import Credit
+
+    plan = resolve({"env": env, "algo": algo, "seed": 1} | settings)
+    envs = [env_factory(env, {})(index) for index in range(plan.algorithm.envs_per_actor)]
+    trainer, group = (
+        Trainer(plan, describe(envs[0]), torch.device(device), Counters()),
+        EnvGroup(envs, describe(envs[0]), None),
+    )
+    group.start(range(len(envs)))
+    collector = Collector(group, build_policy(trainer.algorithm.policy.spec), trainer.layout, seed=1)
+    return trainer, iter(lambda: collector.collect(Credit(columns=len(envs), epsilon=1.0))[1], None)
+
+
+def flags(settings: dict[str, Any]) -> list[str]:
+    return [f"--set={key}={value}" for key, value in settings.items()]
+
+
+@contextmanager
+def process(*arguments: object, core: int | None = None, within: Sequence[str] = ()) -> Iterator[subprocess.Popen[str]]:
+    """`python -m ...`, which is killed at the block's end."""
+    command = [*within, *([] if core is None else ["taskset", "-c", core]), sys.executable, "-m", *arguments]
+    with subprocess.Popen(list(map(str, command)), stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as started:
+        try:
+            yield started
+        finally:
+            started.kill()
+
+
+def connect(run: str | Path, credentials: Credentials | None = None) -> Client:
+    """As soon as a learner answers in this folder."""
+    deadline = time.monotonic() + 120
+    while True:
+        try:
+            (client := Client.find(str(run), credentials)).status()
+            return client
+        except RunError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.05)
+
+
+def rate(client: Client, counter: str, seconds: float) -> float:
+    """By the learner's own count and clock."""
+    before = client.status()
+    time.sleep(seconds)
+    after = client.status()
+    return float((getattr(after, counter) - getattr(before, counter)) / (after.seconds - before.seconds))

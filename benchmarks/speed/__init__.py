@@ -1,0 +1,1 @@
+"""The lines of docs/performance.md, each beside its peers."""

@@ -1,0 +1,39 @@
+"""Every algorithm, with the variations that take other paths through it."""
+
+import numpy as np
+from gymnasium import spaces
+
+from greenroom.learner.algorithms.registry import ALGORITHMS, find_algorithm
+from support.envs import Sampled
+from support.processes import ROOT
+from support.rig import CPU, Rig, small
+
+NESTED = {"eye": spaces.Box(0, 255, (6, 7, 3), np.uint8), "arm": spaces.Box(-1, 1, (2,)), "gear": spaces.Discrete(3)}
+CASES = {name: (name, {}) for name in ALGORITHMS} | {
+    "recurrent ppo": ("ppo", {"recurrent": True, "sequence_steps": 4}),
+    "recurrent a2c": ("a2c", {"recurrent": True}),
+    "recurrent impala": ("impala", {"recurrent": True}),
+    "continuous ppo": ("ppo", {"actions": "box"}),
+    "multi-discrete ppo": ("ppo", {"actions": "multi_discrete"}),
+    "nested dqn": ("dqn", {"nested": True, "frame_stack": 2, "layer_norm": True}),
+    "nested sac": ("sac", {"nested": True, "frame_stack": 2, "layer_norm": True}),
+    "example": (f"{ROOT}/examples/expected_sarsa.py:ExpectedSarsa", {}),
+}
+ACTIONS = {
+    "discrete": spaces.Discrete(3),
+    "box": spaces.Box(-2, 3, (2,)),
+    "multi_discrete": spaces.MultiDiscrete([2, 4]),
+}
+
+
+def build(case, device=CPU, **more):
+    algo, settings = CASES[case]
+    settings = small(algo, **settings) | more
+    actions = ACTIONS[settings.pop("actions", find_algorithm(algo).action_kinds[0])]
+    nested = settings.pop("nested", False)
+    return Rig(lambda: Sampled(spaces.Dict(NESTED) if nested else None, actions), algo, device, **settings)
+
+
+def twin(rig, device=CPU):
+    """Another instance of the algorithm, with weights of its own."""
+    return type(rig.algorithm)(rig.plan.algorithm, rig.spaces, device)
