@@ -56,7 +56,7 @@ TASKS = [
     Task("Acrobot-v1", "ppo", 200_000, -90, "-74 (1M)"),
     Task("MountainCar-v0", "dqn", 150_000, -115, "-101 (120k)"),
     Task("LunarLander-v3", "dqn", 300_000, 200, "154 (100k)"),
-    Task("LunarLander-v3", "ppo", 600_000, 200, "242 (1M)"),
+    Task("LunarLander-v3", "ppo", 300_000, 200, "242 (1M)"),
     Task(NO_VELOCITY, "r2d2", 100_000, 450),
     Task(NO_VELOCITY, "ppo", 150_000, 450, "500 (100k)", settings=RECURRENT),
     Task(NO_VELOCITY, "ppo", 300_000, 150, control=True),

@@ -34,7 +34,7 @@ LARGE_MODEL_PARAMETERS = 150_000  # below this, threads cost an update more than
 
 @contextmanager
 def begin_lifetime(
-    given: dict[str, Any], run_dir: Path | None, resume: bool, audience: Audience, credentials: Path | None
+    given: dict[str, Any], run_dir: Path | None, resume: bool, audience: Audience, credentials: Path | None = None
 ) -> Iterator["Lifetime"]:
     with closing(RunFolder(run_dir, str(given.get("env", "")))) as folder, _own_torch_settings():
         if folder.used and not resume:
