@@ -57,16 +57,16 @@ class Collector:
         state = {name: tensor[:columns] for name, tensor in self._state.items()}
         epsilon = np.maximum(self._rungs[:columns] * credit.ladder, credit.epsilon)
         exploration = Exploration(self._generator, torch.from_numpy(epsilon) if epsilon.any() else None)
-        episodes = []
+        episodes, decide, scale, turn_to = [], self._policy.forward, self._policy.scale.forward, self.stopwatch.turn_to
         for _ in range(self._layout.stride):
             self._check_in()
-            self.stopwatch.turn_to("policy")
-            action, extras, after = self._policy.forward(row, row["first"], state, exploration)
+            turn_to("policy")
+            action, extras, after = decide(row, row["first"], state, exploration)
             decided = {"action": action, **extras} | ({"state": state["state"]} if "state" in state else {})
             writer.amend({name: tensor.numpy() for name, tensor in decided.items()}, columns)
             state = after
-            scaled = self._policy.scale.forward(action).numpy()
-            self.stopwatch.turn_to("env")
+            scaled = scale(action).numpy()
+            turn_to("env")
             for episode in group.advance(scaled, range(columns)):
                 episodes.append(episode)
                 if episode.fault or episode.cut:

@@ -5,17 +5,17 @@ import socket
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from greenroom.actor.link import RunOver
 from greenroom.actor.orders import Orders
 from greenroom.actor.outbox import Outbox
-from greenroom.actor.snapshot_feed import SnapshotFeed
 from greenroom.common.client import RETRY_SECONDS, Client, insist
 from greenroom.common.errors import GreenroomError, MalformedError, RunError
 from greenroom.common.protocol import HEARTBEAT_SECONDS, PROTOCOL_VERSION, Published
 from greenroom.common.spaces import Arrays
+from greenroom.common.watcher import Watcher
 from greenroom.proto import control_pb2 as control
 from greenroom.proto import data_pb2 as data
 
@@ -34,7 +34,7 @@ class NetworkLink:
         self._orders, self._say = orders, say
         self._who = {"actor_id": orders.actor_id, "name": f"{socket.gethostname()}/{os.getpid()}"}
         self._client: Client | None = None
-        self._feed: SnapshotFeed | None = None
+        self._watcher: Watcher[Published] | None = None
         self._outbox = Outbox(self._who["actor_id"])
         self._request = control.AdmitRequest(actor_id=self._who["actor_id"], name=self._who["name"])
         self._reply = data.Reply()
@@ -79,8 +79,8 @@ class NetworkLink:
     def newest(self, min_version: int) -> Published:
         while True:
             self.check_in()
-            assert self._feed is not None
-            if published := self._feed.take(min_version, HEARTBEAT_SECONDS):
+            assert self._watcher is not None
+            if published := self._watcher.wait_for(min_version, HEARTBEAT_SECONDS):
                 return published
 
     def exact(self, version: int) -> Published | None:
@@ -147,15 +147,19 @@ class NetworkLink:
     def _enter(self) -> control.Admission:
         self._request.acknowledged = self._outbox.acknowledged
         admission: control.Admission = self._insist("Admit", self._request)
-        assert self._client is not None
-        self._feed, self._reply = SnapshotFeed(self._client, self._request.run_id), data.Reply()
+        client, request = (
+            self._client,
+            control.WatchRequest(run_id=self._request.run_id, actor_id=self._request.actor_id),
+        )
+        assert client is not None
+        self._watcher, self._reply = Watcher(lambda: nullcontext(client), request, lambda x: x), data.Reply()
         admission.data_port = self._orders.data_port or admission.data_port
         if self._outbox.unanswered_sockets == 2:
             self._say(
-                f"The learner answers at {self._client.address}, but not on its data port, {admission.data_port}. "
+                f"The learner answers at {client.address}, but not on its data port, {admission.data_port}. "
                 "Open that port too or, if it is remapped, name it with --data-port."
             )
-        self._outbox.connect(self._client.address.host, admission)
+        self._outbox.connect(client.address.host, admission)
         if self._env_settings not in (None, admission.env_settings):
             self._outbox.flush(FLUSH_SECONDS)
             raise Outdated
@@ -180,7 +184,7 @@ class NetworkLink:
         return answer
 
     def _disconnect(self) -> None:
-        if self._feed is not None:
-            self._feed.close()
+        if self._watcher is not None:
+            self._watcher.close()
         if self._client is not None:
             self._client.close()

@@ -72,6 +72,12 @@ class Recorder:
         if not isinstance(result, (tuple, list)) or len(result) != 5:
             raise UsageError(_OLD_STEP)
         observation, reward, terminated, truncated, self.info = result
+        is_usual = type(reward) is float and terminated is False and truncated is False and self.length
+        if is_usual and -LARGEST_REWARD <= reward <= LARGEST_REWARD and self._copied(observation):
+            self._reward[self._index] = reward  # type: ignore[call-overload]  # and the flags stay as they are
+            self.score += reward
+            self.length += 1
+            return
         try:
             reward = float(reward if isinstance(reward, (float, int)) else np.asarray(reward).item())
             terminal, last = bool(terminated), bool(terminated or truncated)
@@ -89,12 +95,10 @@ class Recorder:
         self.ended = self._row["last"][self._index] = True
 
     def _record(self, call: str, observation: Any, reward: float, terminal: bool, last: bool) -> None:
-        index, info = self._index, self.info
+        index = self._index
         self._reward[index], self._first[index], self._terminal[index] = reward, call == "reset", terminal  # type: ignore[call-overload]
         self._last[index] = self.ended = last
-        is_plain = type(observation) is np.ndarray and (observation.shape, observation.dtype) == self._plain
-        if is_plain and type(info) is dict and MASK_KEY not in info:
-            self._place[...] = observation
+        if self._copied(observation):
             return
         try:
             for leaf, array in self._leaves:
@@ -111,6 +115,14 @@ class Recorder:
             raise UsageError(f"What the env's {call}() returned does not fit its spaces: {error}.") from None
         except FloatingPointError as error:
             self.fault = not_finite(str(error))
+
+    def _copied(self, observation: Any) -> bool:
+        """Take an observation that needs no closer look, and say whether it was one."""
+        is_plain = type(observation) is np.ndarray and (observation.shape, observation.dtype) == self._plain
+        if is_plain and type(self.info) is dict and MASK_KEY not in self.info:
+            self._place[...] = observation
+            return True
+        return False
 
     def _record_mask(self, found: Any, terminal: bool, last: bool) -> None:
         """Nothing is chosen on a last row, so there the mask may be empty or missing."""

@@ -11,7 +11,7 @@ class ChunkWriter:
 
     def __init__(self, layout: Layout, first_row: Arrays) -> None:
         self._layout = layout
-        envs = len(first_row["first"])
+        self._envs = envs = len(first_row["first"])
         self._rows = {name: np.zeros((layout.rows, envs, *x.shape), x.dtype) for name, x in layout.cells().items()}
         self._current = layout.overlap - 1
         # Before the first row come episodes of no steps, which no loss counts.
@@ -29,7 +29,11 @@ class ChunkWriter:
 
     def append(self, row: Arrays, columns: int) -> None:
         self._current += 1
-        self.amend(row, columns)
+        if columns < self._envs:
+            self.amend(row, columns)
+        else:  # the usual case, which needs no slices
+            for name, value in row.items():
+                self._rows[name][self._current] = value
 
     def cut(self, columns: int) -> Arrays:
         """The finished chunk of the first `columns` envs, in memory of its own."""

@@ -50,7 +50,7 @@ class Categorical:
 
     def sample(self, generator: torch.Generator) -> Tensor:
         waits = torch.empty_like(self.log_probs).exponential_(generator=generator)
-        return (self.log_probs - waits.clamp_min(1e-30).log()).argmax(-1)  # the Gumbel-max trick
+        return (self.log_probs - waits.clamp_min_(1e-30).log_()).argmax(-1)  # the Gumbel-max trick
 
     def log_prob(self, action: Tensor) -> Tensor:
         return self.log_probs.gather(-1, action.long().unsqueeze(-1)).squeeze(-1)

@@ -50,7 +50,8 @@ class Dense(nn.Module):
         initialize(self.weight, self.bias, init, output_gain)
 
     def forward(self, x: Tensor, noise: Tensor | None = None) -> Tensor:
-        return functional.linear(x, self.weight, self.bias)
+        own = self._parameters  # `self.weight` would take as long as a small layer's arithmetic
+        return functional.linear(x, own["weight"], own["bias"])  # type: ignore[arg-type]
 
 
 class NoisyDense(Dense):

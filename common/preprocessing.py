@@ -21,7 +21,8 @@ class Flat(nn.Module):
         self.shape: tuple[int, ...] = (stack * leaf.size,)
 
     def forward(self, x: Tensor) -> Tensor:
-        return (x.flatten(-self.rank) if self.rank else x.unsqueeze(-1)).float()
+        x = x if self.rank == 1 else x.flatten(-self.rank) if self.rank else x.unsqueeze(-1)
+        return x if x.dtype is torch.float32 else x.float()
 
 
 class Normalizer(Flat):
@@ -36,8 +37,8 @@ class Normalizer(Flat):
         self.register_buffer("inverse_std", torch.ones(leaf.shape))
 
     def forward(self, x: Tensor) -> Tensor:
-        x = ((x.float() - self.mean) * self.inverse_std).clamp(-CLIP_STANDARD_DEVIATIONS, CLIP_STANDARD_DEVIATIONS)
-        return super().forward(x)
+        x = (x - self.mean).mul_(self.inverse_std)
+        return super().forward(x.clamp_(-CLIP_STANDARD_DEVIATIONS, CLIP_STANDARD_DEVIATIONS))
 
 
 class OneHot(Flat):

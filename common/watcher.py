@@ -48,13 +48,6 @@ class Watcher(Generic[T]):
             self._changed.wait_for(lambda: has_come() or self._closed.is_set() or give_up(), seconds)
             return self.newest if has_come() else None
 
-    def pace(self, min_interval_seconds: float) -> None:
-        """Ask for snapshots less or more often."""
-        with self._changed:
-            self._request.min_interval_seconds = min_interval_seconds
-            if self._stream is not None:
-                self._stream.cancel()
-
     def close(self, wait_seconds: float = 0.0) -> None:
         with self._changed:
             self._closed.set()
@@ -67,7 +60,7 @@ class Watcher(Generic[T]):
     def _watch(self) -> None:
         pause, pauses = 0.0, retry_pauses()
         while not self._closed.wait(pause):
-            before, interval, problem = self.version, self._request.min_interval_seconds, None
+            before, problem = self.version, None
             try:
                 with self._connect() as client:
                     self._read(client)
@@ -82,7 +75,7 @@ class Watcher(Generic[T]):
                 self.run_finished |= problem is None
                 self._changed.notify_all()
             pauses = pauses if self.version == before else retry_pauses()
-            pause = 0.0 if self._request.min_interval_seconds != interval else next(pauses)
+            pause = next(pauses)
 
     def _read(self, client: Client) -> None:
         with self._changed:
@@ -101,7 +94,6 @@ class Watcher(Generic[T]):
                     self.newest, self.version = prepared, published.version
                     self._changed.notify_all()
         except grpc.RpcError as error:
-            is_own_doing = self._closed.is_set() or error.code() == grpc.StatusCode.CANCELLED
-            raise (RunError("The stream was closed.") if is_own_doing else client.explain(error)) from None
+            raise (RunError("The stream was closed.") if self._closed.is_set() else client.explain(error)) from None
         finally:
             stream.cancel()

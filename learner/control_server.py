@@ -8,6 +8,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -19,7 +20,7 @@ from greenroom.common.errors import UsageError
 from greenroom.common.protocol import SERVER_OPTIONS, Published
 from greenroom.learner.core import Learner
 from greenroom.learner.mailbox import Mailbox
-from greenroom.learner.snapshot_streams import Topic, parts_with_age
+from greenroom.learner.snapshot_streams import Reader, Topic, parts_with_age
 from greenroom.proto import control_pb2 as control
 from greenroom.proto import control_pb2_grpc as services
 
@@ -46,6 +47,7 @@ class ControlServer:
         self._ending: control.Status | None = None
         self._ended = asyncio.Event()
         self._latest, self._best, self._stopping = Topic(), Topic(), asyncio.Event()
+        self._actors: WeakValueDictionary[str, Reader] = WeakValueDictionary()
         port: Future[int] = Future()
         self._thread = threading.Thread(target=lambda: asyncio.run(self._serve(bind, port)), name="grpc", daemon=True)
         self._thread.start()
@@ -57,6 +59,10 @@ class ControlServer:
 
     def broadcast_best(self, snapshot: Published) -> None:
         self._loop.call_soon_threadsafe(self._best.announce, snapshot)
+
+    def hurry(self, actor_ids: list[str]) -> None:
+        """These actors have been given a credit."""
+        self._loop.call_soon_threadsafe(self._credit, actor_ids)
 
     def announce_end(self, status: control.Status) -> None:
         self._ending = status
@@ -105,7 +111,11 @@ class ControlServer:
         if request.run_id not in ("", self._learner.run_id):
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, "The learner there has begun another run.")
         await context.send_initial_metadata([("greenroom-run", self._learner.run_id)])
-        async for part in (self._best if request.best else self._latest).read(request.min_interval_seconds):
+        reader = Reader(request.min_interval_seconds)
+        if request.actor_id:
+            await self._authorize(context, acting=True)
+            self._actors[request.actor_id] = reader
+        async for part in (self._best if request.best else self._latest).read(reader):
             yield part
         if self._ending is None or self._ending.status != "finished":
             await context.abort(grpc.StatusCode.UNAVAILABLE, "The learner has stopped.")
@@ -137,6 +147,11 @@ class ControlServer:
             return await asyncio.wrap_future(self._mailbox.post(call))
         except UsageError as error:
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error)[:2000])
+
+    def _credit(self, actor_ids: list[str]) -> None:
+        for actor_id in actor_ids:
+            if (reader := self._actors.get(actor_id)) is not None:
+                reader.credit()
 
     def _end(self) -> None:
         self._ended.set()

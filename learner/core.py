@@ -119,17 +119,19 @@ class Learner:
             self.job.counters.refused_chunks += 1
         self._notices.now_and_then("refused", f"Refused a chunk from {sender}: {reason}.")
 
-    def dispatch(self, now: float) -> None:
-        """End the leases of silent actors, and hand out the jobs that are due."""
+    def dispatch(self, now: float) -> list[str]:
+        """End the leases of silent actors, hand out the jobs that are due, and say who got a credit."""
+        credited = []
         self._dispatched_at = now
         for member in self.fleet.silent(now):
             self.fleet.dismiss(member, lost=True)
             self._notices.now_and_then("silent", f"Actor {member.name} has gone silent; others get its work.")
         if self.job is not None and not self.over:
             evaluation = self.job.evaluation_due()
-            self.fleet.grant(self.job.credit)  # first, so that the learner has data to train on meanwhile
+            credited = self.fleet.grant(self.job.credit)  # first, so that the learner has data to train on meanwhile
             if evaluation is not None:
                 self.fleet.lease(evaluation)
+        return credited
 
     def status(self) -> control.Status:
         job, run, state = self.job, self.run, "failed" if self.error else "finished" if self.over else "waiting"

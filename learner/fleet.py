@@ -80,9 +80,10 @@ class Fleet:
     def silent(self, now: float) -> list[Member]:
         return [member for member in self.live.values() if now - member.heard_at > LEASE_SECONDS]
 
-    def grant(self, offer: Callable[[Demand], data.Credit | None]) -> None:
-        """Offer a first credit to every actor before a second to any."""
+    def grant(self, offer: Callable[[Demand], data.Credit | None]) -> list[str]:
+        """Offer a first credit to every actor before a second to any, and say who got one."""
         members = list(self.live.values())
+        granted: list[str] = []
         in_flight = sum(credit.columns for member in members for credit in member.credits)
         fleet_envs = sum(member.envs for member in members)
         for held in range(self._credits_per_actor):
@@ -90,12 +91,14 @@ class Fleet:
             for index, member in enumerate(free):
                 credit = offer(Demand(member.envs, in_flight, fleet_envs, len(free) - index))
                 if credit is None:
-                    return  # so that small actors cannot starve a large one
+                    return granted  # so that small actors cannot starve a large one
                 credit.sequence = member.acknowledged + held + 1
                 member.credits.append(credit)
                 member.has_news = True
                 in_flight += credit.columns
                 self.live[member.id] = self.live.pop(member.id)
+                granted.append(member.id)
+        return granted
 
     def lease(self, job: data.EvaluationJob) -> None:
         """Unless someone holds it, give it to the senior actor, so that only one builds envs to evaluate in."""

@@ -73,5 +73,6 @@ class Server:
         stopwatch.turn_to("other")
         if self._mailbox.fileno() in ready:
             self._mailbox.serve()
-        self._learner.dispatch(now)
+        if credited := self._learner.dispatch(now):
+            self._control.hurry(credited)
         self._data.reply()

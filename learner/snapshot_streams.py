@@ -9,6 +9,31 @@ from greenroom.common.protocol import LONGEST_INTERVAL_SECONDS, Published
 from greenroom.proto.control_pb2 import SnapshotPart
 
 FRESH_SECONDS = 0.1
+SHORTEST_INTERVAL_SECONDS = 0.02
+
+
+class Reader:
+    """After each snapshot it pauses for its interval, unless it is hurried."""
+
+    def __init__(self, interval_seconds: float) -> None:
+        self.interval_seconds, self.hurried = min(interval_seconds, LONGEST_INTERVAL_SECONDS), asyncio.Event()
+        self._credited_at = time.monotonic()
+
+    def credit(self) -> None:
+        """An actor gets the snapshot that a credit names at once, and about one more before its next credit.
+
+        If every actor got every snapshot, the learner's traffic would grow with the square of their number.
+        """
+        before, self._credited_at = self._credited_at, time.monotonic()
+        half = (self._credited_at - before) / 2
+        self.interval_seconds = half if half > SHORTEST_INTERVAL_SECONDS else 0.0
+        self.hurried.set()
+
+    async def pause(self) -> None:
+        if self.interval_seconds > 0:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self.interval_seconds):
+                    await self.hurried.wait()
 
 
 class Topic:
@@ -16,7 +41,8 @@ class Topic:
 
     def __init__(self) -> None:
         self._latest: Published | None = None
-        self._changed, self._ended = asyncio.Event(), asyncio.Event()
+        self._readers: set[Reader] = set()
+        self._changed, self._has_ended = asyncio.Event(), False
 
     def announce(self, snapshot: Published) -> None:
         self._latest = snapshot
@@ -25,21 +51,26 @@ class Topic:
 
     def end(self) -> None:
         """Readers get the last snapshot, if they lack it, without waiting for their turn."""
-        self._ended.set()
-        self._changed.set()
+        self._has_ended = True
+        for event in (self._changed, *(reader.hurried for reader in self._readers)):
+            event.set()
 
-    async def read(self, min_interval_seconds: float) -> AsyncIterator[bytes]:
+    async def read(self, reader: Reader) -> AsyncIterator[bytes]:
         sent = None
-        while not (self._ended.is_set() and self._latest is sent):
-            if self._latest is None or self._latest is sent:
-                await self._changed.wait()
-                continue
-            sent = self._latest
-            for part in parts_with_age(sent):
-                yield part
-            if min_interval_seconds > 0:
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._ended.wait(), min(min_interval_seconds, LONGEST_INTERVAL_SECONDS))
+        self._readers.add(reader)
+        try:
+            while not (self._has_ended and self._latest is sent):
+                if self._latest is None or self._latest is sent:
+                    await self._changed.wait()
+                    continue
+                sent = self._latest
+                reader.hurried.clear()
+                for part in parts_with_age(sent):
+                    yield part
+                if not self._has_ended:
+                    await reader.pause()
+        finally:
+            self._readers.discard(reader)
 
 
 def parts_with_age(snapshot: Published) -> Iterator[bytes]:

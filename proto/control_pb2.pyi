@@ -138,14 +138,16 @@ class SnapshotRequest(_message.Message):
     def __init__(self, version: _Optional[int] = ..., best: bool = ...) -> None: ...
 
 class WatchRequest(_message.Message):
-    __slots__ = ("run_id", "best", "min_interval_seconds")
+    __slots__ = ("run_id", "best", "min_interval_seconds", "actor_id")
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     BEST_FIELD_NUMBER: _ClassVar[int]
     MIN_INTERVAL_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    ACTOR_ID_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     best: bool
     min_interval_seconds: float
-    def __init__(self, run_id: _Optional[str] = ..., best: bool = ..., min_interval_seconds: _Optional[float] = ...) -> None: ...
+    actor_id: str
+    def __init__(self, run_id: _Optional[str] = ..., best: bool = ..., min_interval_seconds: _Optional[float] = ..., actor_id: _Optional[str] = ...) -> None: ...
 
 class SnapshotPart(_message.Message):
     __slots__ = ("run_id", "version", "total_bytes", "checksum", "data", "age_seconds")

@@ -76,7 +76,7 @@ def grow(algo: str, link: Link, folder: Path) -> None:
                 f"--credentials={folder}/actor.json",
             ]
             cleanup.enter_context(process("greenroom", "actor", *actors, within=link.far))
-            while sum(actor.env_steps > 64 for actor in client.status().actors) < count:
+            while not (status := client.status()).updates or sum(x.env_steps > 64 for x in status.actors) < count:
                 time.sleep(0.5)
             for link.round_trip_seconds in ROUND_TRIPS:
                 key = {"algo": algo, "actors": count, "round_trip_seconds": link.round_trip_seconds}

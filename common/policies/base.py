@@ -41,6 +41,7 @@ class ActionScale(nn.Module):
     def __init__(self, actions: Actions, limit: float | None) -> None:
         super().__init__()
         self.continuous = actions.kind == "box"
+        self.has_offset = any(actions.starts)
         if not self.continuous:
             self.register_buffer("centre", torch.tensor(actions.starts), persistent=False)
             return
@@ -55,7 +56,7 @@ class ActionScale(nn.Module):
     def forward(self, action: Tensor) -> Tensor:
         if self.continuous:
             return torch.addcmul(self.centre, self.radius, action).clamp(self.low, self.high)
-        return action + self.centre
+        return action + self.centre if self.has_offset else action
 
 
 class Policy(nn.Module):
