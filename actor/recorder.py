@@ -64,7 +64,7 @@ class Recorder:
 
     def step(self, action: Any) -> None:
         try:
-            result = self.env.step(action)
+            result: Any = self.env.step(action)
         except ValueError as error:
             if "(expected 5, got 4)" in str(error):  # a wrapper met the old form first
                 raise UsageError(_OLD_STEP) from None

@@ -1,8 +1,10 @@
 """Where a benchmark keeps its measurements: one JSON line each, so that a stopped benchmark can go on."""
 
 import json
+import os
 import platform
-from importlib.metadata import version
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +25,9 @@ class Ledger:
     def add(self, row: Row) -> None:
         RESULTS.mkdir(exist_ok=True)
         with self.path.open("a") as file:
-            file.write(json.dumps(row | {"processor": processor(), "torch": version("torch")}) + "\n")
+            file.write(
+                json.dumps(row | {"processor": processor(), "cores": os.cpu_count(), "versions": versions()}) + "\n"
+            )
         print({name: value for name, value in row.items() if not isinstance(value, list)}, flush=True)
 
 
@@ -31,3 +35,11 @@ def processor() -> str:
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     return next((line.partition(": ")[2] for line in lines if line.startswith("model name")), platform.processor())
+
+
+def versions() -> str:
+    found = [f"Python {platform.python_version()}"]
+    for package in ("torch", "stable-baselines3", "sbx-rl", "jax"):
+        with suppress(PackageNotFoundError):
+            found.append(f"{package} {version(package)}")
+    return ", ".join(found)

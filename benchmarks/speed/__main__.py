@@ -15,4 +15,5 @@ for part in [word for word in sys.argv[1:] if word != "--again"] or PARTS:
     if "--again" in sys.argv:
         Ledger(part).path.unlink(missing_ok=True)
     subprocess.run([sys.executable, "-m", f"benchmarks.speed.{part}"], check=True)
-write_page()
+if not any(word in PARTS for word in sys.argv):
+    write_page()

@@ -26,7 +26,7 @@ def eager_step(update: Update, names: Sequence[str]) -> Step:
 
 def compiled_step(algorithm: nn.Module, library: Path, used: list[int], metrics: list[str]) -> Step:
     """Loading it needs none of the compiler's Python, which takes seconds to import."""
-    run, state = torch._C._aoti.AOTIModelContainerRunnerCpu(str(library), 1).run, memories(algorithm)  # type: ignore[attr-defined]
+    run, state = torch._C._aoti.AOTIModelContainerRunnerCpu(str(library), 1).run, memories(algorithm)
     inputs, keys = [state[index] for index in used], _keys(metrics)
     return lambda values: dict(zip(keys, run([*inputs, *values]), strict=False))
 

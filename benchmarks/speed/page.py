@@ -1,0 +1,155 @@
+"""Write the measurements into docs/performance.md and docs/scaling.md: `python -m benchmarks.speed.page`."""
+
+from collections.abc import Sequence
+from statistics import median
+
+from benchmarks.ledger import Ledger, Row
+from benchmarks.speed.model import Costs
+from benchmarks.speed.races import RACES
+from benchmarks.speed.scaling import ACTORS, RUNS
+from benchmarks.speed.updates import CAPACITIES, CASES
+from docs.tables import DOCS, filled, table
+
+
+def middle(rows: Sequence[Row], name: str) -> str:
+    return f"{median(row[name] for row in rows):,.0f}" if rows and name in rows[0] else ""
+
+
+def ratio(rows: Sequence[Row], over: str, under: str, form: str = "{:.2f}") -> str:
+    """The median of the rounds' own ratios, with the least and the greatest."""
+    each = [row[over] / row[under] for row in rows]
+    return f"**{form.format(median(each))}×** ({form.format(min(each))} to {form.format(max(each))})"
+
+
+def machine() -> str:
+    rows = [row for name in ("updates", "throughput", "ingest", "races") for row in Ledger(name).rows()]
+    processors, versions = sorted({row["processor"] for row in rows}), rows[-1]["versions"]
+    return f"Measured on {' and '.join(processors)}, {rows[-1]['cores']} cores, with {versions}."
+
+
+def updates() -> str:
+    lines = []
+    for device in sorted({row["device"] for row in Ledger("updates").rows()}):
+        for algo, width, batch_size in CASES:
+            rows = Ledger("updates").rows(algo=algo, width=width, device=device)
+            peer = "sbx" if device == "cpu" else "sb3"
+            figures = [middle(rows, name) for name in ("sb3", "sbx", "eager", "compiled")]
+            name = f"{algo}, {width}×{width}, batch {batch_size}, {device}"
+            lines.append((name, *figures, ratio(rows, "compiled", peer), middle(rows, "prioritized")))
+    return table(("Update", "SB3", "SBX", "Eager", "Compiled", "Compiled ÷ the faster peer", "Prioritized"), lines)
+
+
+def capacity() -> str:
+    rows, lines = Ledger("updates").rows(trial="capacity", device="cpu"), []
+    for kind in ("uniform", "prioritized"):
+        small, large = (f"{kind} {steps}" for steps in CAPACITIES)
+        lines.append((kind, middle(rows, small), middle(rows, large), ratio(rows, small, large)))
+    return table(("Replay", *(f"Updates/s with {steps:,} steps" for steps in CAPACITIES), "Time for an update"), lines)
+
+
+def races() -> str:
+    lines = []
+    for race in RACES:
+        every = Ledger("races").rows(env=race.env)
+        sides = {
+            side: [row for row in every if row["side"] == side] for side in dict.fromkeys(x["side"] for x in every)
+        }
+        seconds = {side: median(row["seconds"] for row in rows) for side, rows in sides.items()}
+        for side, rows in sides.items():
+            rivals = [x for name, x in seconds.items() if name.endswith("ours" if "warm" in side else "zoo")]
+            lead = f"**{min(rivals) / seconds[side]:.1f}×**" if side.startswith("greenroom") and rivals else ""
+            each = ", ".join(f"{row['seconds']:.1f}{'' if row['reached'] else '+'}" for row in rows)
+            steps = f"{median(row['steps'] for row in rows) / 1000:,.1f}k"
+            lines.append((f"{race.algo}, {race.env}, {race.goal:g}", side, f"{seconds[side]:.1f}", each, steps, lead))
+    return table(("Task", "Side", "Median", "Seeds 101 to 105", "Steps", "Faster than the faster peer by"), lines)
+
+
+def startup() -> str:
+    lines = []
+    for race in RACES:
+        each = [row["first_update_seconds"] for row in Ledger("races").rows(env=race.env, side="greenroom")]
+        lines += (
+            [(f"{race.algo}, {race.env}", f"**{median(each):.1f}**", f"{min(each):.1f} to {max(each):.1f}")]
+            if each
+            else []
+        )
+    return table(("Run", "Median seconds", "Spread"), lines)
+
+
+def throughput() -> str:
+    rows = Ledger("throughput").rows()
+    names = {"alone": "The envs alone, on one core", "sb3": "SB3's PPO, one epoch", "greenroom": "greenroom's `impala`"}
+    lines = [
+        (text, middle(rows, name), "" if name == "sb3" else ratio(rows, name, "sb3")) for name, text in names.items()
+    ]
+    lines.append(("The same with `vector_env=true`, another kind of env", middle(rows, "vector_env"), ""))
+    return table(("Side", "Env steps/s", "÷ SB3"), lines)
+
+
+def ingest() -> str:
+    cases = {row["case"]: Ledger("ingest").rows(case=row["case"]) for row in Ledger("ingest").rows()}
+    lines = [
+        (name, f"**{middle(x, 'greenroom')}**", middle(x, "bare"), ratio(x, "greenroom", "bare"))
+        for name, x in cases.items()
+    ]
+    return table(("Rows", "Into replay, per second", "Only received", "Share"), lines)
+
+
+def slow_env() -> str:
+    rows = Ledger("scaling").rows(algo="impala", round_trip_seconds=0.0)
+    lines = [
+        (
+            x["actors"],
+            f"{x['steps_per_second']:,.0f}",
+            f"**{x['steps_per_second'] / x['actors'] / rows[0]['steps_per_second']:.0%}**",
+        )
+        for x in rows
+    ]
+    return table(("Actors", "Env steps/s", "Of linear"), lines)
+
+
+def costs_of(algo: str) -> Costs:
+    settings, (row,) = RUNS[algo], Ledger("scaling").rows(algo=algo, actors=ACTORS[1], round_trip_seconds=0.0)
+    steps = settings.get("column_steps") or settings["rollout_steps"]
+    return Costs.measured(row, steps, settings.get("updates_per_step") or 1 / steps / settings["rollout_envs"])
+
+
+def costs() -> str:
+    lines = []
+    for algo, x in ((algo, costs_of(algo)) for algo in RUNS):
+        seconds = [f"{1000 * value:.1f} ms" for value in (x.step, x.chunk, x.update)]
+        kilobytes = Ledger("scaling").rows(algo=algo)[0]["snapshot_bytes"] / 1000
+        useful = x.learner_rate() / x.actor_rate(0)
+        lines.append(
+            (algo, x.chunk_steps, f"{x.updates_per_step:.3g}", *seconds, f"{kilobytes:.0f} kB", f"**{useful:,.0f}**")
+        )
+    return table(("Agent", "S", "u", "t_step", "t_chunk", "t_update", "Snapshot", "Actors it can use"), lines)
+
+
+def checks() -> str:
+    lines = []
+    for x in Ledger("scaling").rows():
+        found, expected = x["steps_per_second"], costs_of(x["algo"]).rate(x["actors"], x["round_trip_seconds"])
+        figures = (
+            f"{expected:,.0f}",
+            f"{found:,.0f}",
+            f"{found / expected - 1:+.0%}",
+            "yes" if x["short_of_data"] else "no",
+        )
+        lines.append((x["algo"], x["actors"], f"{1000 * x['round_trip_seconds']:.0f} ms", *figures))
+    return table(
+        ("Agent", "Actors", "Round trip", "Model, steps/s", "Measured", "Difference", "`short_of_data`"), lines
+    )
+
+
+def write_page() -> None:
+    pages = {
+        "performance.md": (machine, updates, capacity, races, startup, throughput, ingest, slow_env),
+        "scaling.md": (costs, checks),
+    }
+    for page, parts in pages.items():
+        (DOCS / page).write_text(filled(page, {part.__name__: part() for part in parts}), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    write_page()
