@@ -37,7 +37,7 @@ class Normalizer(Flat):
         self.register_buffer("inverse_std", torch.ones(leaf.shape))
 
     def forward(self, x: Tensor) -> Tensor:
-        x = (x - self.mean).mul_(self.inverse_std)
+        x = ((x if x.dtype is torch.float32 else x.float()) - self.mean).mul_(self.inverse_std)
         return super().forward(x.clamp_(-CLIP_STANDARD_DEVIATIONS, CLIP_STANDARD_DEVIATIONS))
 
 

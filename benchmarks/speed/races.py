@@ -40,9 +40,9 @@ ZOO_PPO = {
     "ent_coef": 0.01,
 }
 RACES = [
-    Race("Pendulum-v1", "sac", -200, 20_000, {"learning_rate": 1e-3}, 500, 60),
-    Race("CartPole-v1", "dqn", 475, 50_000, ZOO_DQN, 1_024, 60),
-    Race("LunarLander-v3", "ppo", 200, 1_000_000, ZOO_PPO, 16_384, 150, ("sb3",)),
+    Race("Pendulum-v1", "sac", -200, 20_000, {"learning_rate": 1e-3}, 500, 40),
+    Race("CartPole-v1", "dqn", 475, 50_000, ZOO_DQN, 1_024, 40),
+    Race("LunarLander-v3", "ppo", 200, 1_000_000, ZOO_PPO, 16_384, 80, ("sb3",)),
 ]
 
 

@@ -7,6 +7,7 @@ from greenroom.common.errors import MalformedError
 from greenroom.common.layers import Dense
 from greenroom.common.protocol import PART_BYTES, Published, assemble
 from greenroom.common.snapshots import Snapshot, state_dict_cpu
+from greenroom.proto.control_pb2 import SnapshotPart
 from support.envs import Sampled
 from support.rig import Rig, small
 
@@ -23,11 +24,12 @@ def test_large_snapshots_travel_in_parts_under_a_checksum():
     first, second = (
         Published("run", version, np.random.default_rng(version).bytes(5 * PART_BYTES + 3)) for version in (1, 2)
     )
-    assert len(first.parts) == 6
-    assert list(assemble(first.parts + second.parts)) == [first, second]
-    first.parts[2].data = bytes(PART_BYTES)
+    parts = [SnapshotPart.FromString(part) for part in first.parts + second.parts]
+    assert len(parts) == 12
+    assert list(assemble(parts)) == [first, second]
+    parts[2].data = bytes(PART_BYTES)
     with pytest.raises(MalformedError, match="checksum"):
-        list(assemble(first.parts))
+        list(assemble(parts))
 
 
 @pytest.mark.parametrize(

@@ -113,14 +113,15 @@ def test_ctrl_c_in_a_script_saves_and_returns_the_run(processes, tmp_path):
 
 def test_a_terminal_gets_a_live_display(tmp_path):
     ours, theirs = pty.openpty()
-    command = [sys.executable, "-m", "greenroom", "train", "CartPole-v1", "--actors", "0", "--steps", "1e9"]
+    command = [sys.executable, "-m", "greenroom", "train", "CartPole-v1", "--actors=0", "--steps=1e9", "--device=cpu"]
     with subprocess.Popen(command, stdout=theirs, env=os.environ | {"TERM": "xterm", "COLUMNS": "120"}) as process:
         shown = b""
-        while not re.search(rb"left\r\nreturn [\d.]+.*\r\n[\d,]+ steps/s", shown):
+        while b"replay" not in shown and len(shown) < 100_000:
             shown += os.read(ours, 4096)
         process.terminate()
         while b"Interrupted after" not in shown:
             shown += os.read(ours, 4096)
+    assert re.search(rb"ppo on CartPole-v1, cpu: training.*steps/s", shown, re.DOTALL)
     assert b"\x1b[?25h" in shown  # the cursor is back
 
 

@@ -128,7 +128,8 @@ def test_sacs_policy_and_temperature_each_get_the_gradient_of_their_own_loss_alo
     loss = (0.5 * log_prob - sac.critics(inputs, action).amin(0)) @ batch["weight"]
     expected = [*torch.autograd.grad(loss, list(sac.policy.parameters())), (3 - log_prob.detach()) @ batch["weight"]]
     sac.update(batch)
-    torch.testing.assert_close([10 * mean for mean in sac.policy_adam._means], expected)  # a first mean is a tenth
+    means = [mean for name, mean in sac.policy_adam.named_buffers() if name.startswith("mean")]
+    torch.testing.assert_close([10 * mean for mean in means], expected)  # a first mean is a tenth
 
 
 def test_squashed_gaussian_log_probability():
