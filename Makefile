@@ -29,7 +29,7 @@ test-cluster: .venv/.installed .tools/.installed
 
 bench: .venv/.installed
 	$(BIN)/pip install -q -c constraints.txt -e '.[atari,bench,box2d]'
-	$(BIN)/python -m benchmarks.speed $(AGAIN:1=--again)
+	$(BIN)/python -m benchmarks.speed $(if $(RESUME),,--again)
 
 bench-gpu: .venv/.installed
 	$(BIN)/pip install -q -c constraints.txt stable-baselines3

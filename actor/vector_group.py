@@ -47,6 +47,8 @@ class VectorGroup:
         self._actions = np.array(envs.action_space.sample())
         self._scores, self._lengths = np.zeros(count), np.zeros(count, int)
         self._ended, self._unseen = np.zeros(count, bool), np.zeros(count, bool)
+        self._is_whole = np.ones(count, bool)
+        """The policy has chosen every action of the episode, so its return means something."""
 
     def __len__(self) -> int:
         return self._envs.num_envs
@@ -72,7 +74,8 @@ class VectorGroup:
         row["first"][:count] = starts = first[:count] | cut
         row["reward"][:count] = np.where(starts, 0, reward[:count])
         row["last"][:count], row["terminal"][:count] = self._ended[:count], terminated[:count]
-        ended = np.flatnonzero(self._ended[:count] & ~cut).tolist()
+        self._is_whole = first | (self._is_whole & ~self._unseen)
+        ended = np.flatnonzero(self._ended[:count] & self._is_whole[:count]).tolist()
         episodes = [Episode(index, float(self._scores[index]), int(self._lengths[index]), {}) for index in ended]
         return episodes + [Episode(index, 0, 0, {}, cut=True) for index in np.flatnonzero(cut).tolist()]
 

@@ -42,6 +42,17 @@ def recording_trainer(env: str, algo: str, device: str = "cpu", **settings: Any)
     return trainer, iter(lambda: collector.collect(Credit(columns=len(envs), epsilon=1.0))[1], None)
 
 
+def compile_into_cache(env: str, algo: str, **settings: Any) -> None:
+    import torch
+
+    torch.set_num_threads(1)
+    trainer, chunks = recording_trainer(env, algo, compile="on", **settings)
+    while trainer.counters.updates < getattr(trainer.algorithm.settings, "target_every_updates", 2):
+        if not trainer.train():
+            trainer.add(next(chunks), trainer.counters.updates)
+    trainer.switchboard.compile_now()
+
+
 def flags(settings: dict[str, Any]) -> list[str]:
     return [f"--set={key}={value}" for key, value in settings.items()]
 

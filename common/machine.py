@@ -2,6 +2,7 @@
 
 import math
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -19,10 +20,14 @@ def usable_cores(cgroup: Path = CGROUP) -> int:
     return min(cores, math.ceil(quota[0] / quota[1])) if len(quota) == 2 else cores
 
 
-def usable_memory_bytes(cgroup: Path = CGROUP) -> int:
-    """The smaller of the machine's memory and the container's limit."""
-    limits = _numbers(cgroup / "memory.max") + _numbers(cgroup / "memory/memory.limit_in_bytes")
-    return min([psutil.virtual_memory().total, *limits])
+def usable_memory_bytes(cgroup: Path = CGROUP, membership: Path = Path("/proc/self/cgroup")) -> int:
+    """The least of the machine's memory, the container's limit and those of the groups that a scheduler put us in."""
+    own = [Path()]
+    with suppress(OSError):
+        own += [Path(line.split(":", 2)[-1].lstrip("/")) for line in membership.read_text().splitlines()]
+    groups = {group for path in own for group in (path, *path.parents)}
+    files = [x for group in groups for x in (group / "memory.max", "memory" / group / "memory.limit_in_bytes")]
+    return min([psutil.virtual_memory().total, *(limit for file in files for limit in _numbers(cgroup / file))])
 
 
 def _numbers(path: Path) -> list[int]:

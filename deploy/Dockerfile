@@ -5,7 +5,7 @@
 FROM python:3.11-slim AS base
 
 ENV PIP_NO_CACHE_DIR=1 PIP_ROOT_USER_ACTION=ignore PIP_DISABLE_PIP_VERSION_CHECK=1 PYTHONUNBUFFERED=1
-ENV HOME=/home/greenroom GREENROOM_HEALTH_FILE=/tmp/greenroom-alive
+ENV HOME=/home/greenroom PYTHONUSERBASE=/home/greenroom/.local GREENROOM_HEALTH_FILE=/tmp/greenroom-alive
 
 # The learner compiles its update with g++.
 RUN command -v g++ || { apt-get update && apt-get install -y --no-install-recommends g++ && rm -rf /var/lib/apt/lists; }

@@ -26,6 +26,7 @@ class Reader:
         """
         before, self._credited_at = self._credited_at, time.monotonic()
         half = (self._credited_at - before) / 2
+        half = max(half, self.interval_seconds / 2)  # two credits may come together
         self.interval_seconds = half if half > SHORTEST_INTERVAL_SECONDS else 0.0
         self.hurried.set()
 

@@ -11,9 +11,10 @@ from benchmarks.speed.page import write_page
 
 PARTS = ("updates", "throughput", "ingest", "races", "scaling")
 
-for part in [word for word in sys.argv[1:] if word != "--again"] or PARTS:
-    if "--again" in sys.argv:
-        Ledger(part).path.unlink(missing_ok=True)
+chosen = [word for word in sys.argv[1:] if word != "--again"] or PARTS
+for part in chosen if "--again" in sys.argv else ():
+    Ledger(part).path.unlink(missing_ok=True)
+for part in chosen:
     subprocess.run([sys.executable, "-m", f"benchmarks.speed.{part}"], check=True)
-if not any(word in PARTS for word in sys.argv):
+if chosen is PARTS:
     write_page()

@@ -1,5 +1,6 @@
 """Write the measurements into docs/performance.md and docs/scaling.md: `python -m benchmarks.speed.page`."""
 
+import math
 from collections.abc import Sequence
 from statistics import median
 
@@ -54,7 +55,10 @@ def races() -> str:
         sides = {
             side: [row for row in every if row["side"] == side] for side in dict.fromkeys(x["side"] for x in every)
         }
-        seconds = {side: median(row["seconds"] for row in rows) for side, rows in sides.items()}
+        seconds = {
+            side: median(x["seconds"] if x["reached"] or "greenroom" not in side else math.inf for x in rows)
+            for side, rows in sides.items()
+        }
         for side, rows in sides.items():
             rivals = [x for name, x in seconds.items() if name.endswith("ours" if "warm" in side else "zoo")]
             lead = f"**{min(rivals) / seconds[side]:.1f}×**" if side.startswith("greenroom") and rivals else ""
@@ -78,12 +82,20 @@ def startup() -> str:
 
 def throughput() -> str:
     rows = Ledger("throughput").rows()
-    names = {"alone": "The envs alone, on one core", "sb3": "SB3's PPO, one epoch", "greenroom": "greenroom's `impala`"}
+    names = {"alone": "The envs alone, on one core", "sb3": "SB3's PPO, one epoch"}
+    names |= {"one eager": "`impala`, one actor, eager", "two compiled": "`impala`, two actors, compiled"}
     lines = [
-        (text, middle(rows, name), "" if name == "sb3" else ratio(rows, name, "sb3")) for name, text in names.items()
+        (
+            text,
+            middle(rows, name),
+            *("" if name in ("sb3", "alone") else ratio(rows, name, x) for x in ("sb3", "alone")),
+        )
+        for name, text in names.items()
     ]
-    lines.append(("The same with `vector_env=true`, another kind of env", middle(rows, "vector_env"), ""))
-    return table(("Side", "Env steps/s", "÷ SB3"), lines)
+    lines.append(
+        ("One actor, compiled, with `vector_env=true`: another kind of env", middle(rows, "vector_env"), "", "")
+    )
+    return table(("Side", "Env steps/s", "÷ SB3", "÷ the envs alone"), lines)
 
 
 def ingest() -> str:

@@ -19,6 +19,9 @@ def build(
     vector = make_vec_env(env, envs, seed)
     if normalize:
         vector = VecNormalize(vector, norm_reward=algo == "ppo", gamma=settings["gamma"])
+    if decay := settings.pop("learning_rate_decay", 0):
+        start = settings["learning_rate"]
+        settings["learning_rate"] = lambda left: start * (1 - decay * (1 - left))
     return agent("MlpPolicy", vector, seed=seed, **settings)
 
 

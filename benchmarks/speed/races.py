@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from unittest.mock import patch
 
 from benchmarks.ledger import Ledger, Row
-from benchmarks.rigs import connect, process, recording_trainer
+from benchmarks.rigs import compile_into_cache, connect, process
 from benchmarks.tasks import FIVE_SEEDS
 from greenroom.common.metrics import read_metrics
 
@@ -68,7 +68,9 @@ def ours(race: Race, seed: int, cache: str) -> Row:
         }
 
 
-def peer(race: Race, seed: int, library: str, steps: int, settings: dict[str, Any], every_steps: int) -> Row:
+def peer(
+    race: Race, seed: int, library: str, steps: int, settings: dict[str, Any], every_steps: int, cache: str = ""
+) -> Row:
     order = {
         "trial": "race",
         "threads": 1 if race.algo != "sac" or "policy_kwargs" in settings else None,  # whichever is faster
@@ -77,38 +79,32 @@ def peer(race: Race, seed: int, library: str, steps: int, settings: dict[str, An
     }
     order["arguments"] |= {"every_steps": every_steps, "most_seconds": race.most_seconds}  # type: ignore[operator]
     started = time.monotonic()
-    with process("benchmarks.speed.peers", json.dumps(order)) as training:
+    jax_cache = {"JAX_COMPILATION_CACHE_DIR": f"{cache}/jax", "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    with (
+        patch.dict(os.environ, jax_cache if cache else {}),
+        process("benchmarks.speed.peers", json.dumps(order)) as training,
+    ):
         assert training.stdout
         result: Row = json.loads(training.stdout.readline())
         return {"seconds": round(time.monotonic() - started - result.pop("evaluation_seconds"), 2)} | result
 
 
-def as_near_as_they_allow(race: Race) -> tuple[int, dict[str, Any]]:
-    """They have no prioritized replay, double Q, dueling head or LayerNorm."""
+def as_near_as_they_allow(race: Race, library: str) -> tuple[int, dict[str, Any]]:
+    """They have no prioritized replay, double Q, dueling head, LayerNorm or ladder of epsilons."""
     from greenroom.learner.resolve import resolve
 
     own = resolve({"env": race.env, "algo": race.algo, "seed": 0}).config
     burst = 32 * own["envs_per_actor"] * own["updates_per_step"]
-    settings = {key: own[key] for key in ("learning_rate", "batch_size", "gamma")}
+    settings = {key: own[key] for key in ("learning_rate", "learning_rate_decay", "batch_size", "gamma")}
     settings |= {"envs": own["envs_per_actor"], "train_freq": 32, "gradient_steps": round(burst), "normalize": True}
     settings |= {"n_steps": own["n_step"], "tau": own["target_tau"], "learning_starts": own["warmup_steps"]}
     settings |= {"policy_kwargs": {"net_arch": own["hidden"]}}
     if race.algo == "sac":
         return own["steps"], settings | {"ent_coef": f"auto_{own['initial_temperature']}"}
-    settings |= {"target_update_interval": round(own["target_every_updates"] / own["updates_per_step"])}
+    envs_counted = own["envs_per_actor"] if library == "sbx" else 1  # it counts steps of the vector env
+    settings |= {"target_update_interval": round(own["target_every_updates"] / own["updates_per_step"] / envs_counted)}
     settings |= {"exploration_fraction": own["epsilon_fraction"], "exploration_final_eps": own["final_epsilon"]}
     return own["steps"], settings
-
-
-def warm_up(race: Race, cache: str) -> None:
-    import torch
-
-    torch.set_num_threads(1)
-    with patch.dict(os.environ, XDG_CACHE_HOME=cache):
-        trainer, chunks = recording_trainer(race.env, race.algo, compile="on")
-        while trainer.counters.updates < 100:
-            trainer.train() or trainer.add(next(chunks), trainer.counters.updates)
-        trainer.switchboard.compile_now()
 
 
 def main(envs: list[str]) -> None:
@@ -117,9 +113,10 @@ def main(envs: list[str]) -> None:
         sides = {"greenroom": (ours, "")}
         sides |= {f"{x}, zoo": (peer, x, race.zoo_steps, race.zoo, race.eval_every_steps) for x in race.peers}
         if race.algo != "ppo":
-            warm_up(race, cache)
+            compile_into_cache(race.env, race.algo)
+            peer(race, 0, "sbx", 2_500, as_near_as_they_allow(race, "sbx")[1], 1_000, cache)  # which fills its own
             sides |= {"greenroom, warm": (ours, cache)}
-            sides |= {f"{x}, ours": (peer, x, *as_near_as_they_allow(race), 1_000) for x in race.peers}
+            sides |= {f"{x}, ours": (peer, x, *as_near_as_they_allow(race, x), 1_000, cache) for x in race.peers}
         for seed in FIVE_SEEDS:
             for side, (run, *arguments) in sides.items():
                 if not ledger.rows(env=race.env, side=side, seed=seed):

@@ -14,7 +14,7 @@ from benchmarks.speed.link import NEAR, Link, linked_hosts
 from greenroom.common.credentials import read_credentials
 from greenroom.issuing import write_credentials
 
-STEP_SECONDS, ROUND_TRIPS, ACTORS = 0.01, (0.0, 0.2), (1, 4, 16, 32)
+STEP_SECONDS, ROUND_TRIPS, ACTORS = 0.01, (0.0, 0.6), (1, 4, 16, 32)
 SETTLE_SECONDS, MEASURED_SECONDS = 2.5, 5.0
 RUNS: dict[str, dict[str, Any]] = {
     "impala": {"rollout_steps": 32, "rollout_envs": 16, "max_lag_updates": 16},

@@ -7,21 +7,23 @@ import time
 import gymnasium
 
 from benchmarks.ledger import Ledger
-from benchmarks.rigs import connect, flags, process, rate
+from benchmarks.rigs import compile_into_cache, connect, flags, process, rate
 
-ROUNDS, ROUND_SECONDS = 5, 4.0
+ROUNDS, ROUND_SECONDS = 5, 3.0
 ENV, ENVS, BATCH = "CartPole-v1", 64, 1024
+SETTINGS = {"rollout_envs": ENVS, "rollout_steps": BATCH // ENVS, "eval_every_steps": 0}
 
 
-def ours(vector_env: bool) -> float:
+def ours(actors: int, mode: str, vector_env: bool = False) -> float:
     """Steps that were too old to train on do not count."""
-    settings = {"envs_per_actor": ENVS, "rollout_steps": BATCH // ENVS, "eval_every_steps": 0, "vector_env": vector_env}
+    settings = SETTINGS | {"envs_per_actor": ENVS // actors, "compile": mode, "vector_env": vector_env}
     with tempfile.TemporaryDirectory() as run:
-        arguments = ["--algo=impala", "--actors=1", "--steps=1e9", f"--run-dir={run}", *flags(settings)]
+        arguments = ["--algo=impala", f"--actors={actors}", "--steps=1e9", f"--run-dir={run}", *flags(settings)]
         with process("greenroom", "train", ENV, *arguments), connect(run) as client:
-            while client.status().updates < 50:
+            while client.status().updates < 80:
                 time.sleep(0.2)
             speed, status = rate(client, "env_steps", ROUND_SECONDS), client.status()
+    assert (len(status.actors), status.update_mode) == (actors, "eager" if mode == "off" else "compiled")
     return speed * (1 - status.dropped_steps / status.env_steps)
 
 
@@ -50,7 +52,9 @@ def envs_alone() -> float:
 def main() -> None:
     ledger = Ledger("throughput")
     for number in (number for number in range(ROUNDS) if not ledger.rows(round=number)):
-        rates = {"alone": envs_alone(), "sb3": sb3(), "greenroom": ours(False), "vector_env": ours(True)}
+        compile_into_cache(ENV, "impala", **SETTINGS)
+        rates = {"alone": envs_alone(), "sb3": sb3(), "one eager": ours(1, "off"), "two compiled": ours(2, "on")}
+        rates["vector_env"] = ours(1, "on", vector_env=True)
         ledger.add({"round": number} | {name: round(x) for name, x in rates.items()})
 
 

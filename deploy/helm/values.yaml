@@ -30,9 +30,10 @@ learner:
   backoffLimit: 10
   # Long enough to write a checkpoint.
   terminationGracePeriodSeconds: 120
+  # Threads and replay are sized from the limits. The second core compiles the update.
   resources:
-    requests: {cpu: "1", memory: 2Gi}
-    limits: {memory: 8Gi}
+    requests: {cpu: "2", memory: 4Gi}
+    limits: {cpu: "2", memory: 4Gi}
   nodeSelector: {}
   tolerations: []
 

@@ -50,7 +50,7 @@ else
     # The learner takes free ports on its own node, and leaves its address in the run's folder.
     # shellcheck disable=SC2016
     step --ntasks=1 --nodes=1 bash -c 'exec greenroom learner --bind "$(hostname)${GREENROOM_HOST_SUFFIX:-}:0" "$@"' - \
-        --run-dir "$run" --resume --credentials "$run/keys/learner.json" "$@" &
+        --run-dir "$run" --resume --credentials "$run/keys/learner.json" --wait "${GREENROOM_WAIT:-1800}" "$@" &
     learner=$!
     if ((SLURM_NTASKS > 1)); then actors $((SLURM_NTASKS - 1)) & fi
     finish $learner

@@ -1,14 +1,14 @@
-"""The process that compiles one update with AOTInductor, whenever a core has nothing else to do."""
+"""The process that compiles one update with AOTInductor, at a low priority."""
 
 import os
 import sys
 import time
 import zlib
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 TIMED_SECONDS = 0.1
+NICENESS = 10  # which still gets a tenth of a busy core, so that a learner with only one is compiled in the end
 
 
 def build(folder: Path) -> None:
@@ -62,9 +62,7 @@ def _seconds(call: Callable[[], object]) -> float:
 
 
 if __name__ == "__main__":
-    os.nice(19)
-    with suppress(AttributeError, OSError):
-        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+    os.nice(NICENESS)
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.environ["TMPDIR"] = sys.argv[1]
     try:
         build(Path(sys.argv[1]))

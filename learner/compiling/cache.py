@@ -6,6 +6,7 @@ import json
 import os
 import platform
 import shutil
+import sys
 import time
 import zlib
 from contextlib import suppress
@@ -50,7 +51,8 @@ def entry_for(algorithm: Algorithm[Any], method: str, batch: Tensors) -> Path:
     """Where this update is, or would be. Its name stands for all that the machine code depends on."""
     settings, is_own = algorithm.settings.model_dump(mode="json"), type(algorithm).__module__.startswith("greenroom.")
     settings = {key: x for key, x in settings.items() if not (is_own and any(fnmatchcase(key, y) for y in HOST_ONLY))}
-    files = {Path(inspect.getfile(type(x))) for x in algorithm.modules() if not type(x).__module__.startswith("torch.")}
+    owners = {kind.__module__ for module in algorithm.modules() for kind in type(module).__mro__}
+    files = _users_sources(owners) if not is_own or settings.get("encoder") else set()
     facts = [
         (type(algorithm).__name__, method, settings, algorithm.spaces.model_dump_json()),
         [(name, str(x.dtype), x.shape) for name, x in batch.items()],
@@ -90,6 +92,19 @@ def add_entry(entry: Path, library: Path, manifest: Manifest) -> None:
             is_old = time.time() - path.stat().st_mtime > ABANDONED_SECONDS
             if is_old if path.name.startswith(".") else rank >= MOST_ENTRIES:
                 shutil.rmtree(path)
+
+
+def _users_sources(owners: set[str]) -> set[Path]:
+    """Every loaded file beside or below those that define the user's classes, since they may call any of them."""
+    loaded = {
+        name: Path(file)
+        for name, x in list(sys.modules.items())
+        if (file := getattr(x, "__dict__", {}).get("__file__"))
+    }
+    homes = {loaded[x].parent for x in owners if x in loaded and not x.startswith(("greenroom.", "torch.", "typing"))}
+    beside = {path for path in loaded.values() if homes.intersection(path.parents) and path.is_file()}
+    is_installed = any(home.is_relative_to(sys.prefix) for home in homes)
+    return {path for path in beside if is_installed or not path.is_relative_to(sys.prefix)}  # and not a .venv below
 
 
 def _own_sources() -> set[Path]:

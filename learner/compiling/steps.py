@@ -15,6 +15,7 @@ Step = Callable[[Sequence[Tensor]], Tensors]
 
 JOIN = "\n"
 METRIC_TOLERANCE = 0.02
+LEAST_SHARE_CLOSE = 0.95  # a tie between two actions changes a few priorities
 STATE_TOLERANCE = 0.2
 """As a share of how far the update moves the state. Adam turns rounding in a gradient near 0 into a whole step."""
 WARM_UP_STEPS = 3
@@ -68,10 +69,8 @@ def difference(algorithm: nn.Module, step: Step, eager: Step, values: Sequence[T
         found = step(values)
         for key, wanted in zip(_keys(metrics), expected, strict=False):
             slack = METRIC_TOLERANCE * wanted.abs().mean() if key == "priority" else METRIC_TOLERANCE
-            if (
-                key not in found
-                or ((found[key] - wanted).abs() > slack + METRIC_TOLERANCE * wanted.abs()).float().mean() > 0.05
-            ):
+            is_close = (found.get(key, wanted + torch.nan) - wanted).abs() <= slack + METRIC_TOLERANCE * wanted.abs()
+            if is_close.float().mean() < LEAST_SHARE_CLOSE or not found[key].isfinite().all():
                 return "priorities" if key == "priority" else "metrics"
         for old, new, own in zip(before, after, state, strict=True):
             old, new, own = old.double(), new.double(), own.double()

@@ -1,5 +1,6 @@
 """Which way each update is made: eagerly at first, and captured as soon as that is ready."""
 
+import shutil
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -104,7 +105,7 @@ class Switchboard:
 
     def _adopt(self, kind: _Kind) -> None:
         """Switch to the captured form if there is one, and it makes the same update."""
-        algorithm, values, step = self._algorithm, tuple(kind.example.values()), None
+        algorithm, values, step, entry = self._algorithm, tuple(kind.example.values()), None, None
         try:
             if algorithm.device.type == "cuda":
                 step = cuda_graph_step(algorithm, kind.eager, values)
@@ -114,11 +115,15 @@ class Switchboard:
                     kind.entry = None
                     if manifest.pays:
                         step = compiled_step(algorithm, entry / LIBRARY, manifest.used, manifest.metrics)
+                    elif self._mode == "on":
+                        self._complain("the compiled one was no faster")
             if step is not None:
                 if wrong := difference(algorithm, step, kind.eager, values):
                     raise ValueError(f"the captured one gives other {wrong}")
                 kind.step = step
         except Exception as error:  # whatever it is, the eager update still works
+            if entry is not None:
+                shutil.rmtree(entry, ignore_errors=True)  # so that a later run compiles it anew
             self._complain(error)
 
     def _begin(self, kind: _Kind) -> bool:

@@ -24,3 +24,10 @@ def test_cores_follow_the_containers_quota(files, cores, tmp_path, monkeypatch):
 def test_memory_follows_the_containers_limit(tmp_path):
     (tmp_path / "memory.max").write_text("123456\n")
     assert usable_memory_bytes(tmp_path) == 123456
+
+
+def test_memory_follows_the_limit_of_a_schedulers_job(tmp_path):
+    (tmp_path / "job/step").mkdir(parents=True)
+    for name, text in {"job/memory.max": "4321", "job/step/memory.max": "max", "own": "0::/job/step"}.items():
+        (tmp_path / name).write_text(text)
+    assert usable_memory_bytes(tmp_path, tmp_path / "own") == 4321

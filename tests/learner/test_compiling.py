@@ -2,6 +2,7 @@
 
 from fnmatch import fnmatchcase
 
+import psutil
 import pytest
 import torch
 
@@ -164,16 +165,16 @@ def test_a_run_switches_in_its_stride_the_next_starts_compiled_and_a_damaged_cac
     killed = start("killed", **slow)
     wait_for_status("killed", lambda status: status.update_mode == "compiling")
     children = killed.children()
-    assert 19 in [child.nice() for child in wait_until(lambda: any(x.nice() for x in children) and children)]
+    wait_until(lambda: any(child.nice() > psutil.Process().nice() for child in children))
     killed.process.kill()
     wait_until(lambda: not any(map(is_alive, children)))
 
     first = start("first", **slow)
     eagerly = wait_for_status("first", lambda status: status.update_mode == "compiling" and status.updates > 20)
-    for child in (x for x in first.children() if "greenroom.actor" in x.cmdline()):
-        child.suspend()  # which leaves the compiler a core
-        wait_until(lambda: "compiled now" in first.stdout, 800)
-        child.resume()
+    (actor,) = (child for child in first.children() if "greenroom.actor" in child.cmdline())
+    actor.suspend()  # which leaves the compiler a core
+    wait_until(lambda: "compiled now" in first.stdout, 800)
+    actor.resume()
     wait_for_status("first", lambda status: status.update_mode == "compiled" and status.updates > eagerly.updates + 500)
     first.process.terminate()
     first.ends_with(143)

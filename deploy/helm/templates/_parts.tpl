@@ -33,12 +33,13 @@ securityContext:
 {{- end }}
 
 {{- define "greenroom.container" -}}
-imagePullPolicy: {{ .Values.imagePullPolicy }}
+imagePullPolicy: {{ .top.Values.imagePullPolicy }}
 env:
   - {name: GREENROOM_CREDENTIALS, value: /credentials/own.json}
-  - {name: GREENROOM_LOG_FORMAT, value: {{ .Values.logFormat }}}
+  - {name: GREENROOM_LOG_FORMAT, value: {{ .top.Values.logFormat }}}
   - {name: GREENROOM_HEALTH_FILE, value: /tmp/greenroom-alive}
   - {name: HOME, value: /tmp}
+  - {name: XDG_CACHE_HOME, value: {{ .cache }}}
 securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
@@ -115,7 +116,7 @@ template:
         readinessProbe:
           tcpSocket: {port: grpc}
           periodSeconds: 2
-        {{- include "greenroom.container" . | nindent 8 }}
+        {{- include "greenroom.container" (dict "top" . "cache" "/runs/.cache") | nindent 8 }}
           - {name: runs, mountPath: /runs}
     volumes:
       {{- include "greenroom.volumes" (dict "top" . "file" "learner.json") | nindent 6 }}

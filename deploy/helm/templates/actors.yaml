@@ -25,5 +25,5 @@ spec:
           image: {{ include "greenroom.image" . | quote }}
           args: [actor, "--learner={{ $name }}-learner:50051", --processes={{ .Values.actors.processes }}]
           resources: {{ toJson .Values.actors.resources }}
-          {{- include "greenroom.container" . | nindent 10 }}
+          {{- include "greenroom.container" (dict "top" . "cache" "/tmp/.cache") | nindent 10 }}
       volumes: {{- include "greenroom.volumes" (dict "top" . "file" "actor.json") | nindent 8 }}
