@@ -12,6 +12,7 @@ from benchmarks.tasks import SEEDS
 from greenroom.common.values import read_config
 
 STEPS = 15_000
+SETTINGS = {"learning_rate": 1e-3, "gamma": 0.99, "updates_per_step": 1, "target_tau": 0.005}
 
 
 def measure(actors: int, seed: int) -> Row:
@@ -24,7 +25,9 @@ def measure(actors: int, seed: int) -> Row:
 
     threading.Thread(target=weigh, daemon=True).start()
     with tempfile.TemporaryDirectory() as folder:
-        run = greenroom.train("Pendulum-v1", "sac", actors=actors, steps=STEPS, seed=seed, run_dir=folder, quiet=True)
+        run = greenroom.train(
+            "Pendulum-v1", "sac", actors=actors, steps=STEPS, seed=seed, run_dir=folder, quiet=True, **SETTINGS
+        )
         ended.set()
         config = read_config(run.dir / "config.toml")
         ratios = [
