@@ -74,7 +74,7 @@ class Recorder:
         observation, reward, terminated, truncated, self.info = result
         is_usual = type(reward) is float and terminated is False and truncated is False and self.length
         if is_usual and -LARGEST_REWARD <= reward <= LARGEST_REWARD and self._copied(observation):
-            self._reward[self._index] = reward  # type: ignore[call-overload]  # and the flags stay as they are
+            self._reward[self._index] = reward  # and the flags stay as they are
             self.score += reward
             self.length += 1
             return
