@@ -16,7 +16,7 @@ from greenroom.common.policies.build import seeded
 from greenroom.common.preprocessing import Tensors
 from greenroom.common.spaces import Array, Arrays, Spaces
 from greenroom.common.stopwatch import Stopwatch
-from greenroom.learner.algorithms.base import Moment
+from greenroom.learner.algorithms.base import Moment, Update
 from greenroom.learner.algorithms.registry import check_fit, find_algorithm
 from greenroom.learner.algorithms.settings import AlgorithmSettings, ReplaySettings, RolloutSettings
 from greenroom.learner.compiling.steps import JOIN
@@ -91,7 +91,7 @@ class Trainer:
         return True
 
     def take_metrics(self) -> dict[str, float]:
-        """Means, since the last call, over the last update of each block. On a GPU this waits for the device."""
+        """Means, since the last call, over each block's last update of each kind. On a GPU this waits for the device."""
         sums: dict[str, float] = defaultdict(float)
         counts: Counter[str] = Counter()
         for key, totals in self._sums.items():
@@ -108,17 +108,18 @@ class Trainer:
         priorities = []
         for block in blocks if fresh else list(blocks):  # replay changes during a pause
             tensors = self._feed.upload(block)
-            metrics: Tensors = {}
+            latest: dict[Update, Tensors] = {}
             step_for = self.switchboard.for_block(tensors)
             for values in zip(*(tensor.unbind() for tensor in tensors.values()), strict=True):
                 yield
                 self._stopwatch.turn_to("updates")
-                metrics |= step_for(algorithm.update_at(counters.updates))(values)
+                update = algorithm.update_at(counters.updates)
+                latest[update] = metrics = step_for(update)(values)
                 counters.updates += 1
                 if "priority" in metrics:
                     priorities.append(metrics.pop("priority"))
             self._stopwatch.turn_to("sampling")
-            for name, value in metrics.items():
+            for name, value in (item for metrics in latest.values() for item in metrics.items()):
                 self._sums[name] = self._sums.get(name, 0) + value.detach()
                 self._counts[name] += 1
         if fresh:  # only now, so that the updates saw the observations as the actors did
