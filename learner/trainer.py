@@ -91,7 +91,7 @@ class Trainer:
         return True
 
     def take_metrics(self) -> dict[str, float]:
-        """Means, since the last call, over each block's last update of each kind. On a GPU this waits for the device."""
+        """Means, since the last call, over each block's last update of each kind. On a GPU this waits."""
         sums: dict[str, float] = defaultdict(float)
         counts: Counter[str] = Counter()
         for key, totals in self._sums.items():

@@ -232,7 +232,7 @@ def test_termination_wins_over_truncation():
 def test_atari_ids_get_the_standard_preprocessing_and_raw_scores(algo):
     pytest.importorskip("ale_py")
     run = train_briefly("ALE/SpaceInvaders-v5", algo, steps=64, envs_per_actor=1, eval_episodes=1, eval_max_steps=300)
-    policy = greenroom.load(run.dir)._info.policy
+    policy = greenroom.load(run.dir)._current().info.policy
     assert (policy.spaces.leaves[0].shape, policy.spaces.leaves[0].dtype) == ((84, 84), "uint8")
     assert policy.network.frame_stack == 4
     scores = greenroom.evaluate(run.dir, episodes=1, max_steps=300)
