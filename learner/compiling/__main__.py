@@ -42,6 +42,8 @@ def build(folder: Path) -> None:
     example = tuple(x.clone() for x in (*(memories(algorithm)[index] for index in used), *batch.values()))
     with torch.no_grad():
         library = Path(str(torch._inductor.aot_compile(graph, example, options=options)))
+    for calls in library.parent.glob("*.wrapper.json"):  # operations that it leaves to torch, as a GRU has
+        calls.rename(library.with_suffix(".json"))
     step = compiled_step(algorithm, library, used, metrics)
     pays = _seconds(lambda: step(tuple(batch.values()))) < _seconds(lambda: update(batch))
     add_entry(

@@ -83,6 +83,8 @@ def add_entry(entry: Path, library: Path, manifest: Manifest) -> None:
     staged = library.parent / "entry"
     staged.mkdir()
     library.rename(staged / LIBRARY)
+    with suppress(FileNotFoundError):
+        library.with_suffix(".json").rename((staged / LIBRARY).with_suffix(".json"))
     (staged / MANIFEST).write_text(manifest.model_dump_json())
     with suppress(OSError):  # another learner was quicker
         staged.rename(entry)

@@ -1,5 +1,7 @@
 """Every algorithm, with the variations that take other paths through it."""
 
+import copy
+
 import numpy as np
 from gymnasium import spaces
 
@@ -31,7 +33,9 @@ def build(case, device=CPU, **more):
     settings = small(algo, **settings) | more
     actions = ACTIONS[settings.pop("actions", find_algorithm(algo).action_kinds[0])]
     nested = settings.pop("nested", False)
-    return Rig(lambda: Sampled(spaces.Dict(NESTED) if nested else None, actions), algo, device, **settings)
+    return Rig(
+        lambda: Sampled(spaces.Dict(copy.deepcopy(NESTED)) if nested else None, actions), algo, device, **settings
+    )
 
 
 def twin(rig, device=CPU):
