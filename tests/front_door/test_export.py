@@ -43,9 +43,10 @@ TYPES = {"tensor(float)": np.float32, "tensor(bool)": bool}
 def test_the_model_plays_a_batch_of_envs_as_the_policy_plays_each(algo, make_env, settings, tmp_path):
     file = train_briefly(make_env, algo, **settings).dir / "best.safetensors"
     snapshot, rng = Snapshot.decode(file.read_bytes()), np.random.default_rng(0)
-    for name, x in snapshot.weights.items():  # so that the action depends on every input
+    for name, x in sorted(snapshot.weights.items()):  # so that the action depends on every input
         if ".dense" in name:
             x[...] = rng.normal(0, (x.ndim - 1) / np.sqrt(x[0].size), x.shape)
+            x -= x.mean(-1, keepdims=True)  # or one action would win on the ReLUs' common offset
     file.write_bytes(snapshot.encode())
     export(str(file), tmp_path / "new folder/policy.onnx")
     model = onnxruntime.InferenceSession(tmp_path / "new folder/policy.onnx")
