@@ -15,6 +15,7 @@ SILENCE_SECONDS = 3.0
 BYTES_PER_SECOND = 2_000_000
 """Heartbeats queue behind chunks, so silence is tolerated for longer while large ones are on their way. The speed
 that is assumed halves with each new socket that hears nothing."""
+_MORE_AT_ONCE = int(zmq.SNDMORE | zmq.NOBLOCK)  # `send_multipart` would join these slowly, for each frame
 
 
 class Outbox:
@@ -92,6 +93,8 @@ class Outbox:
         assert self._socket is not None
         self._spoke_at = time.monotonic()
         try:
-            self._socket.send_multipart(frames, zmq.NOBLOCK, copy=False)
+            for frame in frames[:-1]:
+                self._socket.send(frame, _MORE_AT_ONCE, copy=False)
+            self._socket.send(frames[-1], zmq.NOBLOCK, copy=False)
         except zmq.Again:
             return  # nobody is listening, and the silence will bring a new socket and a resend

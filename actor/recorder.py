@@ -50,7 +50,7 @@ class Recorder:
         (leaf, array), is_alone = self._leaves[0], len(self._leaves) == 1 and find_mask is None
         self._plain = (leaf.shape, array.dtype) if is_alone and not leaf.path and leaf.kind != "categorical" else None
         """The shape and type of an observation that can be copied without a look, which most envs give."""
-        self._place = array[index, ...]
+        self._place = array[index : index + 1].data.cast("B")
         self.score, self.length = 0.0, 0
         self.info: Any = None
         self.ended = True
@@ -120,7 +120,7 @@ class Recorder:
         """Take an observation that needs no closer look, and say whether it was one."""
         is_plain = type(observation) is np.ndarray and (observation.shape, observation.dtype) == self._plain
         if is_plain and type(self.info) is dict and MASK_KEY not in self.info:
-            self._place[...] = observation
+            self._place[:] = observation.tobytes()
             return True
         return False
 

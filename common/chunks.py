@@ -114,7 +114,8 @@ class Layout(Record):
 
     def steps(self, chunk: Arrays) -> int:
         """The env steps that are new in a chunk. Leaving a last row is a reset, not a step."""
-        return int(np.count_nonzero(~chunk["last"][self.acted]))
+        last = chunk["last"][self.acted]
+        return last.size - int(np.count_nonzero(last))
 
 
 class ChunkReader:
@@ -123,6 +124,11 @@ class ChunkReader:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self._cells = layout.cells()
+        self._forms = [
+            (name, layout.height(name), layout.height(name) * cell.nbytes, np.dtype(cell.dtype), cell.shape)
+            for name, cell in self._cells.items()
+        ]
+        self._counts = np.array(layout.spaces.actions.counts, np.uint32).squeeze()
         self._categorical = {name: x for name, x in layout.spaces.observations.items() if x.kind == "categorical"}
 
     def __call__(self, frames: Sequence[Frame], columns: int) -> Arrays:
@@ -131,15 +137,17 @@ class ChunkReader:
 
     def split(self, body: bytes, columns: int) -> Arrays:
         """The same from frames that were joined, still to be `checked`."""
-        sizes = [self._layout.height(name) * columns * cell.nbytes for name, cell in self._cells.items()]
+        sizes = [columns * column_bytes for _, _, column_bytes, _, _ in self._forms]
         starts = [0, *accumulate(sizes[:-1])]
         return self._views([memoryview(body)[start:end] for start, end in pairwise([*starts, len(body)])], columns)
 
     def checked(self, chunk: Arrays) -> Arrays:
+        """On a small chunk, counting and comparing bytes take a fraction of the time of `any` and `all`."""
         for name, cell in self._cells.items():
-            if cell.dtype == "bool" and chunk[name].view(np.uint8).max() > 1:
+            array = chunk[name]
+            if cell.dtype == "bool" and array.tobytes().translate(None, b"\0\1"):
                 raise MalformedError(f"{name} holds values other than 0 and 1")
-            if cell.dtype == "float32" and not np.isfinite(chunk[name]).all():
+            if cell.dtype == "float32" and np.count_nonzero(np.isfinite(array)) < array.size:
                 raise MalformedError(f"{name} holds NaN or infinity")
         self._check_meaning(chunk)
         return chunk
@@ -150,18 +158,17 @@ class ChunkReader:
         if not 1 <= columns <= MAX_COLUMNS:
             raise MalformedError(f"it has {columns} columns")
         chunk = {}
-        for (name, cell), frame in zip(self._cells.items(), frames, strict=True):
-            height = self._layout.height(name)
-            if len(frame) != height * columns * cell.nbytes:
-                raise MalformedError(f"{name} has {len(frame)} bytes instead of {height * columns * cell.nbytes}")
-            chunk[name] = np.frombuffer(frame, cell.dtype).reshape(height, columns, *cell.shape)
+        for (name, height, column_bytes, dtype, shape), frame in zip(self._forms, frames, strict=True):
+            if len(frame) != columns * column_bytes:
+                raise MalformedError(f"{name} has {len(frame)} bytes instead of {columns * column_bytes}")
+            chunk[name] = np.ndarray((height, columns, *shape), dtype, frame)
         return chunk
 
     def _check_meaning(self, chunk: Arrays) -> None:
         actions, last = self._layout.spaces.actions, chunk["last"]
-        if (chunk["first"][1:] != last[:-1]).any() or (chunk["terminal"] & ~last).any():
+        if chunk["first"][1:].tobytes() != last[:-1].tobytes() or np.count_nonzero(chunk["terminal"] > last):
             raise MalformedError("its first, last and terminal flags contradict each other")
-        if actions.kind != "box" and ((chunk["action"] < 0) | (chunk["action"] >= actions.counts)).any():
+        if actions.kind != "box" and np.count_nonzero(chunk["action"].view(np.uint32) >= self._counts):  # or below 0
             raise MalformedError("an action is not among the env's choices")
         if "mask" in chunk and not allows_an_action(chunk["mask"], actions).all():
             raise MalformedError("a mask allows no action")

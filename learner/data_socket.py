@@ -53,7 +53,7 @@ class DataSocket:
         """Hand the learner everything that has come."""
         for _ in range(MESSAGES_PER_TURN):
             try:
-                route, head, *frames = self.socket.recv_multipart(zmq.NOBLOCK, copy=False)
+                route, head, *frames = self._next_message()
             except zmq.Again:
                 return
             try:
@@ -89,6 +89,13 @@ class DataSocket:
         if self._doorman is not None:
             self._doorman.stop()
         self._context.term()
+
+    def _next_message(self) -> list[zmq.Frame]:
+        """`recv_multipart` asks the socket after each frame whether more follow, which each frame knows."""
+        frames = [self.socket.recv(zmq.NOBLOCK, copy=False)]
+        while frames[-1].more:
+            frames.append(self.socket.recv(copy=False))
+        return frames
 
     def _encrypt(self) -> control.CurveKeys:
         """Without an authenticator, started before the bind, CURVE admits anyone who knows the public key."""

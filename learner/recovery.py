@@ -53,7 +53,7 @@ def restore(trainer: Trainer, checkpoint: Checkpoint, journal: Journal | None, s
 
 
 def _modules(trainer: Trainer) -> dict[str, nn.Module]:
-    return {"algorithm": trainer.algorithm, "statistics": trainer.statistics}
+    return {"algorithm": trainer.algorithm, "statistics": trainer.statistics.module()}
 
 
 def _chunks(

@@ -13,7 +13,7 @@ from greenroom.learner.windows import Windows
 LEAST_PRIORITY, GREATEST_PRIORITY = 1e-6, 1e6  # one NaN or infinity would send every draw to one slot
 RECENT_PRIORITY_DECAY = 0.99
 INDEX_BYTES_PER_WINDOW = 48
-WINDOWS_PER_RESTORE = 1 << 14
+WINDOWS_PER_CALL = 1 << 14
 
 
 def bytes_per_step(layout: Layout) -> float:
@@ -24,6 +24,7 @@ class Replay:
     """Every column brings the same number of windows, so the rings and cpprb's buffer wrap together.
 
     cpprb's own `next_of`, `stack_compress` and `Nstep` assume a single stream, so the rows are kept outside it.
+    Rows are stored as they come, and their windows enter the buffer together, just before they are needed.
     Without `alpha`, draws are uniform and come from `rng`, since cpprb's cannot be seeded.
     """
 
@@ -36,9 +37,10 @@ class Replay:
             for name, cell in layout.cells().items()
         }
         self._flat = {name: ring.reshape(-1, *ring.shape[2:]) for name, ring in self._rings.items()}
+        self._time_major = {name: ring.swapaxes(0, 1) for name, ring in self._rings.items()}
         self._live = np.zeros(self._windows, bool)
         self._steps = np.zeros(self.columns, np.int32)
-        self._written = 0  # columns, ever
+        self._written = self._entered = 0  # columns, ever
         self._recent_priority = 1.0
         self._priorities = np.zeros(0 if alpha is None else self._windows, np.float32)  # cpprb does not give them back
         self._sampler: Any = None
@@ -49,20 +51,24 @@ class Replay:
         """The env steps that it holds."""
 
     def add(self, chunk: Arrays, policy_updates: int = 0) -> None:
-        layout, columns = self._layout, chunk["last"].shape[1]
-        for column in range(0, columns, self.columns):  # more than once only if the chunk outsizes the replay
-            part = {name: array[:, column : column + self.columns].swapaxes(0, 1) for name, array in chunk.items()}
-            slots = (self._written + np.arange(len(part["last"]))) % self.columns
-            for name, array in part.items():
-                self._rings[name][slots] = array
-            self._written += len(slots)
-            steps = np.count_nonzero(~part["last"][:, layout.acted], axis=1)
-            self.size += int(steps.sum() - self._steps[slots].sum())
-            self._steps[slots] = steps
-            self._enter(np.add.outer(slots * layout.windows_per_column, np.arange(layout.windows_per_column)).ravel())
+        layout, columns, done = self._layout, chunk["last"].shape[1], 0
+        steps = layout.stride - chunk["last"][layout.acted].sum(0)
+        while done < columns:  # more than once where the rings wrap
+            start = self._written % self.columns
+            count = min(columns - done, self.columns - start)
+            source, place = slice(done, done + count), slice(start, start + count)
+            for name, ring in self._time_major.items():
+                ring[:, place] = chunk[name][:, source]
+            self.size += sum(steps[source].tolist()) - sum(self._steps[place].tolist())
+            self._steps[place] = steps[source]
+            self._written, done = self._written + count, done + count
+            waiting = (self._written - self._entered) * layout.windows_per_column
+            if place.stop == self.columns or waiting >= WINDOWS_PER_CALL:
+                self._enter()
 
     def sample(self, updates: int, batch_size: int, beta: float) -> tuple[Windows, Array]:
         """`[updates, batch_size]` windows from one draw, and their keys for `feedback`."""
+        self._enter()
         layout = self._layout
         written = self._written * layout.windows_per_column
         if self._sampler is None:
@@ -88,6 +94,7 @@ class Replay:
         """Give sampled windows their absolute errors as priorities, unless they have been overwritten since."""
         if self._sampler is None:
             return
+        self._enter()
         slots = keys % self._windows
         kept = (keys >= self._written * self._layout.windows_per_column - self._windows) & self._live[slots]
         kept &= np.isfinite(priorities)
@@ -98,6 +105,7 @@ class Replay:
 
     def state(self) -> Arrays:
         """The windows' priorities, oldest first, and the one at which new windows enter."""
+        self._enter()
         written = self._written * self._layout.windows_per_column
         held = np.roll(self._priorities, -written) if written > self._windows else self._priorities[:written].copy()
         return {"priorities": held, "recent_priority": np.array(self._recent_priority)}
@@ -106,11 +114,12 @@ class Replay:
         """Apply a `state` to the windows that have been added again, the last `columns_since` of which came later."""
         if self._sampler is None:
             return
+        self._enter()
         saved, per_column = state["priorities"], self._layout.windows_per_column
         self._recent_priority, written = float(state["recent_priority"]), self._written * per_column
         first_saved = written - columns_since * per_column - len(saved)
-        for start in range(max(0, written - self._windows), written, WINDOWS_PER_RESTORE):
-            keys = np.arange(start, min(start + WINDOWS_PER_RESTORE, written))
+        for start in range(max(0, written - self._windows), written, WINDOWS_PER_CALL):
+            keys = np.arange(start, min(start + WINDOWS_PER_CALL, written))
             slots, places, priorities = (
                 keys % self._windows,
                 keys - first_saved,
@@ -124,13 +133,18 @@ class Replay:
         self._priorities[slots] = priorities
         self._sampler.update_priorities(slots, self._priorities[slots])
 
-    def _enter(self, slots: Array) -> None:
+    def _enter(self) -> None:
         """New windows get a recent maximum priority: the all-time one would soon drown everything else."""
-        window, starts = self._layout.window, self._starts(slots)
-        learned_from = np.add.outer(starts, window.burn_in + np.arange(window.period))
-        self._live[slots] = live = ~self._flat["last"][learned_from].all(-1)
+        layout, start, count = self._layout, self._entered % self.columns, self._written - self._entered
+        if not count:
+            return
+        self._entered, first_row = self._written, layout.history + layout.window.burn_in
+        slots = slice(start * layout.windows_per_column, (start + count) * layout.windows_per_column)
+        learned_from = self._rings["last"][start : start + count, first_row : first_row + layout.stride]
+        self._live[slots] = live = ~learned_from.reshape(-1, layout.window.period).all(-1)
         if self._sampler is not None:
             self._priorities[slots] = np.where(live, self._recent_priority, LEAST_PRIORITY)
+            starts = self._starts(np.arange(slots.start, slots.stop))
             self._sampler.add(start=starts, priorities=self._priorities[slots])
 
     def _starts(self, slots: Array) -> Array:

@@ -24,8 +24,8 @@ class RunningMoments(nn.Module):
         if not len(values):
             return
         count, mean, variance = self.count.numpy(), self.mean.numpy(), self.variance.numpy()
-        values = values.astype(np.float64)
+        series = np.ascontiguousarray(values.T, np.float64)  # NumPy sums along the last axis many times faster
         count += len(values)
-        share, shift = len(values) / count, values.mean(0) - mean
-        variance += share * (values.var(0) - variance) + share * (1 - share) * shift**2
+        share, shift = len(values) / count, series.mean(-1).T - mean
+        variance += share * (series.var(-1).T - variance) + share * (1 - share) * shift**2
         mean += share * shift
