@@ -34,7 +34,6 @@ from greenroom.learner.supply import Demand
 from greenroom.learner.trainer import Trainer
 from greenroom.proto import data_pb2 as data
 
-REPLAY_SNAPSHOT_LAG_UPDATES = 15  # newer weights than this are not worth a snapshot to a replay agent
 STALE = -(2**62)  # the updates behind a policy from an earlier start, as far as fresh data is concerned
 
 
@@ -114,7 +113,7 @@ class Job:
         columns = supply.offer(demand, self.trainer.in_round)
         if not columns:
             return None
-        snapshot = self.publisher.at_most_behind(0 if supply.fresh else REPLAY_SNAPSHOT_LAG_UPDATES)
+        snapshot = self.publisher.at_most_behind(supply.snapshot_lag_updates(demand))
         steps = self.counters.env_steps + demand.columns_in_flight * self.trainer.layout.stride
         if self.plan.run.init_from:  # its policy does the warm-up
             steps = max(steps, self._warmup_steps)

@@ -18,8 +18,10 @@ from greenroom.learner.rollouts import RolloutQueue
 from greenroom.learner.windows import Windows
 
 DEFAULT_CAPACITY_STEPS = 1_000_000
-UPDATES_PER_DRAW = 16  # a draw from cpprb costs as much as a small update
+UPDATES_PER_DRAW = 64  # a draw costs as much as several small updates
+UPDATES_PER_PRIORITIZED_DRAW = 16  # since new priorities count only from the next draw
 BYTES_PER_DRAW = 32 << 20
+REPLAY_SNAPSHOT_LAG_UPDATES = 15
 
 
 class Demand(NamedTuple):
@@ -40,7 +42,7 @@ class Draw(NamedTuple):
 
 class Supply(Protocol):
     fresh: bool
-    """Actors need the very latest weights, and nothing about the policy may change before their data is used."""
+    """Data is used once, and nothing about the policy but its updates may change before then."""
     kept_columns: int
     """How many of the latest columns a resume needs."""
     capacity: int
@@ -62,6 +64,9 @@ class Supply(Protocol):
 
     def offer(self, demand: Demand, training: bool) -> int:
         """How many columns the actor may collect now."""
+
+    def snapshot_lag_updates(self, demand: Demand) -> int:
+        """Weights that are no more updates behind will do for those columns, so that no new snapshot is made."""
 
     def add(self, chunk: Arrays, policy_updates: int) -> None: ...
 
@@ -98,7 +103,8 @@ class ReplaySupply:
         self._least_size = max(1, min(settings.warmup_steps, self.capacity // 4))  # to refill, if there is no journal
         window_rows = layout.window.burn_in + layout.window.length
         batch_bytes = settings.batch_size * window_rows * layout.frame_stack * layout.column_bytes() // layout.rows
-        self._updates_per_draw = min(UPDATES_PER_DRAW, max(1, BYTES_PER_DRAW // batch_bytes))
+        most = UPDATES_PER_PRIORITIZED_DRAW if settings.prioritized else UPDATES_PER_DRAW
+        self._updates_per_draw = min(most, max(1, BYTES_PER_DRAW // batch_bytes))
 
     @property
     def size(self) -> int:
@@ -125,6 +131,9 @@ class ReplaySupply:
         band = min(2 * demand.fleet_envs * self._stride, self._widest_band(demand.envs)) + 1 / settings.updates_per_step
         lead = promised - settings.warmup_steps - counters.updates / settings.updates_per_step
         return columns if lead + columns * self._stride <= band else 0
+
+    def snapshot_lag_updates(self, demand: Demand) -> int:
+        return REPLAY_SNAPSHOT_LAG_UPDATES
 
     def add(self, chunk: Arrays, policy_updates: int) -> None:
         self.replay.add(chunk)
@@ -175,12 +184,15 @@ class RolloutSupply:
         return (1 + self._max_lag // 2) * self._batch  # with one column each
 
     def offer(self, demand: Demand, training: bool) -> int:
-        # Half of the lag is spent on overlap. The rest is slack for columns that are overtaken by later ones.
+        # Half of the lag is spent on overlap, and a quarter on fewer snapshots. The rest is for overtaken columns.
         columns = len(self._queue) + demand.columns_in_flight
         room = (1 + self._max_lag // 2 - training) * self._batch - columns
         if self._counters.env_steps + demand.columns_in_flight * self._stride >= self._total_steps:
             room = min(room, -columns % self._batch)  # only to complete the last batch
         return max(0, min(demand.envs, self._batch, math.ceil(room / demand.free_actors)))
+
+    def snapshot_lag_updates(self, demand: Demand) -> int:
+        return self._max_lag // 4 if demand.columns_in_flight else 0
 
     def add(self, chunk: Arrays, policy_updates: int) -> None:
         self._queue.add(chunk, policy_updates)

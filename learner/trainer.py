@@ -19,7 +19,7 @@ from greenroom.common.stopwatch import Stopwatch
 from greenroom.learner.algorithms.base import Moment, Update
 from greenroom.learner.algorithms.registry import check_fit, find_algorithm
 from greenroom.learner.algorithms.settings import AlgorithmSettings, ReplaySettings, RolloutSettings
-from greenroom.learner.compiling.steps import JOIN
+from greenroom.learner.compiling.steps import BURST, JOIN
 from greenroom.learner.compiling.switchboard import Switchboard
 from greenroom.learner.counters import Counters
 from greenroom.learner.devices import feed_for
@@ -109,13 +109,14 @@ class Trainer:
         for block in blocks if fresh else list(blocks):  # replay changes during a pause
             tensors = self._feed.upload(block)
             latest: dict[Update, Tensors] = {}
-            step_for = self.switchboard.for_block(tensors)
-            for values in zip(*(tensor.unbind() for tensor in tensors.values()), strict=True):
+            step_for, arrays = self.switchboard.for_block(tensors), list(tensors.values())
+            done, due = 0, [algorithm.update_at(counters.updates + index) for index in range(len(arrays[0]))]
+            while done < len(due):
                 yield
                 self._stopwatch.turn_to("updates")
-                update = algorithm.update_at(counters.updates)
-                latest[update] = metrics = step_for(update)(values)
-                counters.updates += 1
+                step, count = step_for(update := due[done], due[done : done + BURST].count(update))
+                latest[update] = metrics = step([x[done] if count == 1 else x[done : done + count] for x in arrays])
+                counters.updates, done = counters.updates + count, done + count
                 if "priority" in metrics:
                     priorities.append(metrics.pop("priority"))
             self._stopwatch.turn_to("sampling")
@@ -125,7 +126,8 @@ class Trainer:
         if fresh:  # only now, so that the updates saw the observations as the actors did
             self.statistics.apply_to_policy()
         if priorities and draw.keys is not None:
-            self._priorities.append((draw.keys, self._feed.download(torch.stack(priorities).detach())))
+            joined = torch.cat(priorities).detach().view(draw.keys.shape)
+            self._priorities.append((draw.keys, self._feed.download(joined)))
         while len(self._priorities) > self._feed.rounds_in_flight:
             keys, wait = self._priorities.popleft()
             self.supply.feedback(keys, wait())

@@ -9,7 +9,7 @@ import gymnasium
 from benchmarks.ledger import Ledger
 from benchmarks.rigs import compile_into_cache, connect, flags, process, rate
 
-ROUNDS, ROUND_SECONDS = 5, 3.0
+ROUNDS, ROUND_SECONDS = 9, 3.0
 ENV, ENVS, BATCH = "CartPole-v1", 64, 1024
 SETTINGS = {"rollout_envs": ENVS, "rollout_steps": BATCH // ENVS, "eval_every_steps": 0}
 

@@ -36,7 +36,9 @@ def ours(algo: str, device: str, filled: int = FILLED_STEPS, **settings: Any) ->
         trainer.add(chunk, 0)
     while trainer.counters.updates < 100:
         trainer.train()
-    trainer.switchboard.compile_now()
+    for _ in ("single updates", "bursts"):
+        trainer.train()
+        trainer.switchboard.compile_now()
     assert (trainer.switchboard.state == "eager") == (settings["compile"] == "off"), "it was not captured"
 
     def some() -> int:

@@ -19,7 +19,7 @@ def build(folder: Path) -> None:
     from greenroom.learner.algorithms.registry import find_algorithm
     from greenroom.learner.compiling.building import BATCH, ORDER, Order
     from greenroom.learner.compiling.cache import Manifest, add_entry
-    from greenroom.learner.compiling.steps import compiled_step
+    from greenroom.learner.compiling.steps import burst_of, compiled_step
     from greenroom.learner.compiling.tracing import memories, trace
     from greenroom.learner.resolve import resolve
 
@@ -29,6 +29,7 @@ def build(folder: Path) -> None:
     torch.set_flush_denormal(True)
     algorithm = find_algorithm(plan.run.algo)(plan.algorithm, order.spaces, torch.device("cpu"))
     update, batch = getattr(algorithm, order.method), {name: saved[name] for name in order.names}
+    update = burst_of(update) if order.is_burst else update
     graph, used, metrics = trace(algorithm, update, batch)
     options = {
         "aot_inductor.output_path": str(folder / "update.so"),
@@ -45,12 +46,9 @@ def build(folder: Path) -> None:
     for calls in library.parent.glob("*.wrapper.json"):  # operations that it leaves to torch, as a GRU has
         calls.rename(library.with_suffix(".json"))
     step = compiled_step(algorithm, library, used, metrics)
-    pays = _seconds(lambda: step(tuple(batch.values()))) < _seconds(lambda: update(batch))
-    add_entry(
-        Path(order.entry),
-        library,
-        Manifest(used=used, metrics=metrics, crc32=zlib.crc32(library.read_bytes()), pays=pays),
-    )
+    seconds, crc32 = _seconds(lambda: step(tuple(batch.values()))), zlib.crc32(library.read_bytes())
+    pays = seconds < _seconds(lambda: update(batch))
+    add_entry(Path(order.entry), library, Manifest(used=used, metrics=metrics, crc32=crc32, pays=pays, seconds=seconds))
 
 
 def _seconds(call: Callable[[], object]) -> float:

@@ -21,6 +21,7 @@ class Order(Record):
     config: dict[str, Any]
     spaces: Spaces
     method: str
+    is_burst: bool
     names: list[str]
     """The batch's tensors, in the order in which they are passed."""
     threads: int

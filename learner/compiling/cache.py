@@ -41,6 +41,7 @@ class Manifest(Record):
     crc32: int
     pays: bool
     """It was faster than the eager update."""
+    seconds: float
 
 
 def cache_folder() -> Path:

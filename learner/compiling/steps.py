@@ -14,6 +14,8 @@ Step = Callable[[Sequence[Tensor]], Tensors]
 """From a batch's tensors, in order, to results. Several metrics may come as one vector, under their joined names."""
 
 JOIN = "\n"
+BURST = 4
+"""Updates that one call makes, where an update is so quick that the call itself is a large part of it."""
 METRIC_TOLERANCE = 0.02
 LEAST_SHARE_CLOSE = 0.95  # a tie between two actions changes a few priorities
 STATE_TOLERANCE = 0.2
@@ -23,6 +25,16 @@ WARM_UP_STEPS = 3
 
 def eager_step(update: Update, names: Sequence[str]) -> Step:
     return lambda values: update(dict(zip(names, values, strict=True)))
+
+
+def burst_of(update: Update) -> Update:
+    """Several updates as one, on their stacked batches. It gives the last one's metrics and all their priorities."""
+
+    def burst(batches: Tensors) -> Tensors:
+        each = [update({name: x[index] for name, x in batches.items()}) for index in range(BURST)]
+        return each[-1] | ({"priority": torch.cat([x["priority"] for x in each])} if "priority" in each[-1] else {})
+
+    return burst
 
 
 def compiled_step(algorithm: nn.Module, library: Path, used: list[int], metrics: list[str]) -> Step:

@@ -14,7 +14,15 @@ from greenroom.common.preprocessing import Tensors
 from greenroom.learner.algorithms.base import Algorithm, Update
 from greenroom.learner.compiling.building import Build, Order
 from greenroom.learner.compiling.cache import LIBRARY, entry_for, read_entry
-from greenroom.learner.compiling.steps import Step, compiled_step, cuda_graph_step, difference, eager_step
+from greenroom.learner.compiling.steps import (
+    BURST,
+    Step,
+    burst_of,
+    compiled_step,
+    cuda_graph_step,
+    difference,
+    eager_step,
+)
 from greenroom.learner.settings import Plan
 
 SETTLING_SECONDS = 10.0
@@ -22,6 +30,8 @@ SETTLING_SECONDS = 10.0
 LEAST_UPDATE_SHARE = 0.5
 LEAST_SECONDS_LEFT = 60.0
 MOST_KINDS = 8
+QUICK_SECONDS = 0.0005
+"""A compiled update that takes less gains 5% or more from being made in bursts."""
 
 
 @dataclass
@@ -35,6 +45,13 @@ class _Kind:
     entry: Path | None = None
     """Where its compiled form will be, while that is still wanted."""
     calls: int = 0
+    is_quick: bool = False
+    is_burst: bool = False
+    burst: "_Kind | None" = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.method} in bursts" if self.is_burst else self.method
 
 
 class Switchboard:
@@ -52,15 +69,20 @@ class Switchboard:
             return "compiling" if self._build else "eager"
         return "cuda graph" if self._algorithm.device.type == "cuda" else "compiled"
 
-    def for_block(self, block: Tensors) -> Callable[[Update], Step]:
-        """How to make each of a block's updates."""
+    def for_block(self, block: Tensors) -> Callable[[Update, int], tuple[Step, int]]:
+        """From an update, and how many of the next `BURST` are like it, to a step and how many updates that makes."""
         shapes = tuple((name, x.shape[1:], x.dtype) for name, x in block.items())
 
-        def choose(update: Update) -> Step:
+        def choose(update: Update, alike: int) -> tuple[Step, int]:
             if (kind := kinds.get(update)) is None:
                 kind = kinds[update] = self._kinds.get((update, shapes)) or self._add(update, shapes, block)
+            if kind.is_quick and alike >= BURST:
+                burst = kind.burst = kind.burst or self._add_burst(update, kind, block)
+                if burst.step is not burst.eager:
+                    kind.calls += BURST
+                    return burst.step, BURST
             kind.calls += 1
-            return kind.step
+            return kind.step, 1
 
         kinds: dict[Update, _Kind] = {}
         return choose
@@ -103,24 +125,35 @@ class Switchboard:
                 self.compile_now()
         return kind
 
+    def _add_burst(self, update: Update, single: _Kind, block: Tensors) -> _Kind:
+        eager, example = (
+            eager_step(burst_of(update), list(block)),
+            {name: x[:BURST].clone() for name, x in block.items()},
+        )
+        kind = self._kinds[id(single)] = _Kind(single.method, example, eager, eager, is_burst=True)
+        self._adopt(kind)
+        return kind
+
     def _adopt(self, kind: _Kind) -> None:
         """Switch to the captured form if there is one, and it makes the same update."""
         algorithm, values, step, entry = self._algorithm, tuple(kind.example.values()), None, None
+        is_quick = False
         try:
             if algorithm.device.type == "cuda":
                 step = cuda_graph_step(algorithm, kind.eager, values)
             else:
-                entry = kind.entry = kind.entry or entry_for(algorithm, kind.method, kind.example)
+                entry = kind.entry = kind.entry or entry_for(algorithm, kind.name, kind.example)
                 if (manifest := read_entry(entry)) is not None:
                     kind.entry = None
                     if manifest.pays:
                         step = compiled_step(algorithm, entry / LIBRARY, manifest.used, manifest.metrics)
+                        is_quick = manifest.seconds < QUICK_SECONDS
                     elif self._mode == "on":
                         self._complain("the compiled one was no faster")
             if step is not None:
                 if wrong := difference(algorithm, step, kind.eager, values):
                     raise ValueError(f"the captured one gives other {wrong}")
-                kind.step = step
+                kind.step, kind.is_quick = step, is_quick and not self._plan.run.deterministic
         except Exception as error:  # whatever it is, the eager update still works
             if entry is not None:
                 shutil.rmtree(entry, ignore_errors=True)  # so that a later run compiles it anew
@@ -131,6 +164,7 @@ class Switchboard:
             config=self._plan.config,
             spaces=self._algorithm.spaces,
             method=kind.method,
+            is_burst=kind.is_burst,
             names=list(kind.example),
             threads=torch.get_num_threads(),
             entry=str(kind.entry),

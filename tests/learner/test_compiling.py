@@ -10,7 +10,7 @@ import greenroom
 from greenroom.learner.algorithms.registry import ALGORITHMS
 from greenroom.learner.compiling import switchboard
 from greenroom.learner.compiling.cache import HOST_ONLY, LIBRARY, cache_folder, entry_for
-from greenroom.learner.compiling.steps import difference, eager_step
+from greenroom.learner.compiling.steps import BURST, difference, eager_step
 from greenroom.learner.compiling.tracing import memories, packed, trace
 from support.cases import CASES, build, twin
 from support.processes import flags, is_alive, wait_for_status, wait_until
@@ -69,6 +69,23 @@ def test_compiled_training_equals_eager_training(case, capsys):
     assert (compiled.trainer.switchboard.state, eager.trainer.switchboard.state) == ("compiled", "eager")
     assert "eagerly" not in capsys.readouterr().out
     assert_same_training(compiled, eager)
+
+
+@pytest.mark.slow
+def test_training_in_compiled_bursts_equals_eager_training_and_gives_the_same_priorities(monkeypatch):
+    monkeypatch.setattr(switchboard, "QUICK_SECONDS", 99)
+    rigs = [repeatable("dqn", compile=x, target_every_updates=7, updates_per_step=1) for x in ("on", "off")]
+    fed, sizes = ([], []), []
+    for rig, priorities in zip(rigs, fed, strict=True):
+        for _ in ("single updates", "bursts"):
+            train_until_a_round_ends(rig)
+            rig.trainer.switchboard.compile_now()
+        monkeypatch.setattr(rig.supply, "feedback", lambda keys, new, priorities=priorities: priorities.append(new))
+    for kind in rigs[0].trainer.switchboard._kinds.values():
+        kind.step = lambda values, step=kind.step: (sizes.append(values[-1].numel()), step(values))[1]
+    assert_same_training(*rigs)
+    torch.testing.assert_close(*fed, rtol=1e-2, atol=1e-3)
+    assert set(sizes) == {1, BURST}
 
 
 @pytest.mark.gpu
