@@ -45,7 +45,7 @@ class Replay:
         self._priorities = np.zeros(0 if alpha is None else self._windows, np.float32)  # cpprb does not give them back
         self._sampler: Any = None
         if alpha is not None:
-            entry = {"start": {"dtype": np.int64}}
+            entry = {"live": {"dtype": bool}}  # a window's slot says where its rows are
             self._sampler = cpprb.PrioritizedReplayBuffer(self._windows, entry, alpha=alpha, eps=0.0)
         self.size = 0
         """The env steps that it holds."""
@@ -73,28 +73,29 @@ class Replay:
         written = self._written * layout.windows_per_column
         if self._sampler is None:
             slots = self._rng.integers(min(written, self._windows), size=(updates, batch_size))
-            starts, weight = self._starts(slots), self._live[slots].astype(np.float32)
+            weight = self._live[slots].astype(np.float32)
         else:
             # A draw is stratified and ascending, so each batch takes every `updates`-th entry. cpprb reuses its arrays.
             draw = self._sampler.sample(updates * batch_size, beta)
-            slots, starts, weight = (
+            slots, live, weight = (
                 draw[name].reshape(batch_size, updates).T.astype(dtype, order="C")
-                for name, dtype in (("indexes", np.int64), ("start", np.int64), ("weights", np.float32))
+                for name, dtype in (("indexes", np.int64), ("live", bool), ("weights", np.float32))
             )
-            weight *= self._live[slots]
+            weight *= live
             weight /= weight.max(-1, keepdims=True).clip(1e-30)  # cpprb scales by the whole buffer's least priority
         weight /= np.count_nonzero(weight, axis=-1, keepdims=True).clip(1)
         filled = min(self._written, self.columns) * layout.rows
         rows = {name: flat[:filled] for name, flat in self._flat.items() if name != "state"}
         state = self._flat["state"][slots] if layout.state_size else None
         keys = slots + (written - 1 - slots) // self._windows * self._windows  # numbered from the first ever written
-        return Windows(layout, rows, starts, weight, state), keys
+        return Windows(layout, rows, self._starts(slots), weight, state), keys
 
     def feedback(self, keys: Array, priorities: Array) -> None:
         """Give sampled windows their absolute errors as priorities, unless they have been overwritten since."""
         if self._sampler is None:
             return
         self._enter()
+        keys, priorities = keys.T.ravel(), priorities.T.ravel()  # ascending, as drawn, which spares the cache
         slots = keys % self._windows
         kept = (keys >= self._written * self._layout.windows_per_column - self._windows) & self._live[slots]
         kept &= np.isfinite(priorities)
@@ -144,8 +145,7 @@ class Replay:
         self._live[slots] = live = ~learned_from.reshape(-1, layout.window.period).all(-1)
         if self._sampler is not None:
             self._priorities[slots] = np.where(live, self._recent_priority, LEAST_PRIORITY)
-            starts = self._starts(np.arange(slots.start, slots.stop))
-            self._sampler.add(start=starts, priorities=self._priorities[slots])
+            self._sampler.add(live=live, priorities=self._priorities[slots])
 
     def _starts(self, slots: Array) -> Array:
         layout = self._layout
