@@ -62,7 +62,7 @@ def test_five_resumes_in_a_row_change_nothing_and_the_run_can_go_on(algo):
     after = resume(env, steps=320, quiet=True).summary
     assert versions == sorted(set(versions))
     assert after["updates"] > before["updates"]
-    assert after["seconds"] > before["seconds"]
+    assert after["seconds"] > info.seconds > 0
     assert (after["status"], after["env_steps"] >= 320) == ("finished", True)
 
 
