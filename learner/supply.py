@@ -184,7 +184,7 @@ class RolloutSupply:
         return (1 + self._max_lag // 2) * self._batch  # with one column each
 
     def offer(self, demand: Demand, training: bool) -> int:
-        # Half of the lag is spent on overlap, and a quarter on fewer snapshots. The rest is for overtaken columns.
+        # Half of the lag is spent on overlap. The rest is slack for columns that are overtaken by later ones.
         columns = len(self._queue) + demand.columns_in_flight
         room = (1 + self._max_lag // 2 - training) * self._batch - columns
         if self._counters.env_steps + demand.columns_in_flight * self._stride >= self._total_steps:
@@ -192,7 +192,8 @@ class RolloutSupply:
         return max(0, min(demand.envs, self._batch, math.ceil(room / demand.free_actors)))
 
     def snapshot_lag_updates(self, demand: Demand) -> int:
-        return self._max_lag // 4 if demand.columns_in_flight else 0
+        """Among one or two actors a column is seldom overtaken, so half of the slack can save snapshots."""
+        return self._max_lag // 4 if demand.columns_in_flight and demand.fleet_envs <= 2 * demand.envs else 0
 
     def add(self, chunk: Arrays, policy_updates: int) -> None:
         self._queue.add(chunk, policy_updates)

@@ -65,7 +65,7 @@ class Algorithm(nn.Module, Generic[S]):
         raise NotImplementedError
 
     def update_at(self, updates: int) -> Update:
-        """The step to take after so many updates, for an algorithm that has more than one kind."""
+        """The step to take after so many updates, for an algorithm with several kinds. It is asked in advance."""
         return self.update
 
     def warnings(self, metrics: Mapping[str, float]) -> list[str]:

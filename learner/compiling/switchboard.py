@@ -1,5 +1,6 @@
 """Which way each update is made: eagerly at first, and captured as soon as that is ready."""
 
+import math
 import shutil
 import time
 from collections.abc import Callable
@@ -45,13 +46,15 @@ class _Kind:
     entry: Path | None = None
     """Where its compiled form will be, while that is still wanted."""
     calls: int = 0
-    is_quick: bool = False
-    is_burst: bool = False
+    seconds: float = math.inf
+    """What its compiled step takes."""
     burst: "_Kind | None" = None
+    single: "_Kind | None" = None
+    """The kind that this is a burst of."""
 
     @property
     def name(self) -> str:
-        return f"{self.method} in bursts" if self.is_burst else self.method
+        return f"{self.method} in bursts" if self.single else self.method
 
 
 class Switchboard:
@@ -76,7 +79,7 @@ class Switchboard:
         def choose(update: Update, alike: int) -> tuple[Step, int]:
             if (kind := kinds.get(update)) is None:
                 kind = kinds[update] = self._kinds.get((update, shapes)) or self._add(update, shapes, block)
-            if kind.is_quick and alike >= BURST:
+            if kind.seconds < QUICK_SECONDS and alike >= BURST and not self._plan.run.deterministic:
                 burst = kind.burst = kind.burst or self._add_burst(update, kind, block)
                 if burst.step is not burst.eager:
                     kind.calls += BURST
@@ -130,14 +133,14 @@ class Switchboard:
             eager_step(burst_of(update), list(block)),
             {name: x[:BURST].clone() for name, x in block.items()},
         )
-        kind = self._kinds[id(single)] = _Kind(single.method, example, eager, eager, is_burst=True)
+        kind = self._kinds[id(single)] = _Kind(single.method, example, eager, eager, single=single)
         self._adopt(kind)
         return kind
 
     def _adopt(self, kind: _Kind) -> None:
         """Switch to the captured form if there is one, and it makes the same update."""
         algorithm, values, step, entry = self._algorithm, tuple(kind.example.values()), None, None
-        is_quick = False
+        seconds = math.inf
         try:
             if algorithm.device.type == "cuda":
                 step = cuda_graph_step(algorithm, kind.eager, values)
@@ -147,24 +150,24 @@ class Switchboard:
                     kind.entry = None
                     if manifest.pays:
                         step = compiled_step(algorithm, entry / LIBRARY, manifest.used, manifest.metrics)
-                        is_quick = manifest.seconds < QUICK_SECONDS
+                        seconds = manifest.seconds
                     elif self._mode == "on":
-                        self._complain("the compiled one was no faster")
+                        self._complain(kind, "the compiled one was no faster")
             if step is not None:
                 if wrong := difference(algorithm, step, kind.eager, values):
                     raise ValueError(f"the captured one gives other {wrong}")
-                kind.step, kind.is_quick = step, is_quick and not self._plan.run.deterministic
+                kind.step, kind.seconds = step, seconds
         except Exception as error:  # whatever it is, the eager update still works
             if entry is not None:
                 shutil.rmtree(entry, ignore_errors=True)  # so that a later run compiles it anew
-            self._complain(error)
+            self._complain(kind, error)
 
     def _begin(self, kind: _Kind) -> bool:
         order = Order(
             config=self._plan.config,
             spaces=self._algorithm.spaces,
             method=kind.method,
-            is_burst=kind.is_burst,
+            is_burst=kind.single is not None,
             names=list(kind.example),
             threads=torch.get_num_threads(),
             entry=str(kind.entry),
@@ -173,7 +176,7 @@ class Switchboard:
             self._build = Build(order, kind.example), kind
         except OSError as error:
             self._mode = "off"
-            self._complain(error)
+            self._complain(kind, error)
         return self._build is not None
 
     def _finish(self) -> None:
@@ -184,11 +187,12 @@ class Switchboard:
         self._adopt(kind)
         if kind.entry is not None:
             self._mode = "off"
-            self._complain(last_words)
+            self._complain(kind, last_words)
         elif self.state == "compiled" != was:
             self._say("The update is compiled now, and cached for later runs.")
 
-    def _complain(self, cause: object) -> None:
-        if not self._has_complained:
+    def _complain(self, kind: _Kind, cause: object) -> None:
+        """Without a burst, updates are still compiled, so that is not worth a word."""
+        if not self._has_complained and kind.single is None:
             self._has_complained = True
             self._say(f"Updates run eagerly, because {printable(str(cause), 400).rstrip('.')}. compile=off hides this.")

@@ -77,6 +77,19 @@ def test_impala_acts_while_it_learns_and_drops_what_is_older_than_its_bound(boun
         assert bool(crowd.counters.dropped_steps) == dropped
 
 
+@pytest.mark.parametrize(("actors", "spares_snapshots"), [(1, True), (3, False)])
+def test_impala_makes_fewer_snapshots_only_for_a_fleet_that_it_would_not_make_drop_steps(actors, spares_snapshots):
+    crowd = Crowd("impala", **small("impala", steps=10_000))
+    members, behind = [crowd.admit(str(index)) for index in range(actors)], set()
+    for member in members * 12:
+        crowd.dispatch()
+        behind.add(crowd.counters.updates - crowd.learner.job.publisher.info.updates)
+        if member.credits:
+            crowd.deliver(*crowd.collect(member))
+        crowd.train()
+    assert (behind, crowd.counters.dropped_steps) == ({0, 1} if spares_snapshots else {0}, 0)
+
+
 def test_a_chunk_that_is_sent_twice_counts_once_and_a_gap_asks_for_a_resend():
     crowd = Crowd("dqn", **small("dqn"))
     member = crowd.admit("a")
