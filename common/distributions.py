@@ -29,6 +29,16 @@ def squashed_gaussian(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Ten
     return u.tanh(), (constant - log_std).sub(half_log_slope, alpha=2).sum(-1)
 
 
+def unsquashed(action: Tensor) -> Tensor:
+    """The inverse of tanh, which stays finite where an action has rounded to ±1."""
+    return action.clamp(-1 + 1e-6, 1 - 1e-6).atanh()
+
+
+def normal_log_prob(mean: Tensor, log_std: Tensor, value: Tensor) -> Tensor:
+    z = (value - mean) / log_std.exp()
+    return -(0.5 * z.square() + (log_std + HALF_LOG_TWO_PI)).sum(-1)
+
+
 class Distribution(Protocol):
     def mode(self) -> Tensor: ...
 
@@ -91,8 +101,7 @@ class Gaussian:
         return torch.addcmul(self.mean, self.log_std.exp(), torch.randn(self.mean.shape, generator=generator))
 
     def log_prob(self, action: Tensor) -> Tensor:
-        z = (action - self.mean) / self.log_std.exp()
-        return -(0.5 * z.square() + (self.log_std + HALF_LOG_TWO_PI)).sum(-1)
+        return normal_log_prob(self.mean, self.log_std, action)
 
     def entropy(self) -> Tensor:
         return (self.log_std + (0.5 + HALF_LOG_TWO_PI)).sum().expand(self.mean.shape[:-1])

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from greenroom.common import run_files
+from greenroom.common.spaces import Arrays
 from greenroom.learner.run_folder import RunFolder
 
 _SPEED = ("steps_per_second", "updates_per_second", "updates_per_step", "busy", "policy_lag")
@@ -27,6 +28,14 @@ class EventFile:
                 step = line["eval_env_steps" if key.startswith("eval_") else "env_steps"]
                 by_step.setdefault(step, []).append({"tag": _tag(key), "simple_value": value})
         self._append([{"step": step, "summary": {"value": values}} for step, values in sorted(by_step.items())])
+
+    def write_pictures(self, step: int, pictures: Arrays) -> None:
+        for tag, pixels in pictures.items():
+            from PIL import Image
+
+            Image.fromarray(pixels).save(png := io.BytesIO(), "PNG")
+            image = {"height": len(pixels), "width": pixels.shape[1], "encoded_image_string": png.getvalue()}
+            self._append([{"step": step, "summary": {"value": [{"tag": tag, "image": image}]}}])
 
     def _append(self, events: list[dict[str, Any]]) -> None:
         from tensorboard.compat.proto.event_pb2 import Event

@@ -157,6 +157,7 @@ class Job:
         self.write_metrics(
             means(result.episodes, "eval") | {"eval_env_steps": score.env_steps, "eval_faults": result.faults}
         )
+        self.reports.events.write_pictures(self.counters.env_steps, self.trainer.algorithm.pictures())
         if evaluation.snapshot is self.evaluations.best_snapshot:
             self.checkpoint()  # so that no resume forgets it
             self._folder.write(run_files.POLICIES["best"], evaluation.snapshot.data)

@@ -41,7 +41,7 @@ class Reports:
                 if "train_return" in line:
                     self.train_curve.add(last_step, line["train_return"])
                 self._add_evaluation(line)
-        self._events = EventFile(folder, last_step + 1)
+        self.events = EventFile(folder, last_step + 1)
         self._started = time.monotonic() - earlier_seconds
         self._unwritten = data.Episodes()
         self._recent: deque[data.Episodes] = deque(maxlen=RECENT_EPISODES)
@@ -77,7 +77,7 @@ class Reports:
         line = self._position() | means(self._unwritten, "train") | more
         self._unwritten = data.Episodes()
         self._folder.append(run_files.METRICS, f"{json.dumps(line)}\n".encode())
-        self._events.write(line)
+        self.events.write(line)
         self._add_evaluation(line)
         self._on_metrics(line)
 

@@ -91,8 +91,7 @@ class Policy(nn.Module):
         self, observation: Tensors, first: Tensor, state: Tensors, exploration: Exploration | None = None
     ) -> Decision:
         """`observation` has `[B, ...]` leaves, and a `mask` if the env gives one. The action still needs `scale`."""
-        after = {name: _push(state[name], observation[name], first) for name in self._stacked}
-        inputs = self.preprocess.forward(after or observation)
+        inputs, after = self.inputs(observation, first, state)
         if self.network.core is None:
             features = self.network.features(inputs)
         else:
@@ -100,14 +99,23 @@ class Policy(nn.Module):
             features = after["state"] = self.network.features(row, first.unsqueeze(0), state["state"])[0]
         mask = observation.get("mask")
         action, extras = self.choose(features, mask, exploration.generator if exploration else None)
-        if exploration is not None and exploration.epsilon is not None:
-            action = self._sometimes_uniform(action, mask, exploration.epsilon, exploration.generator)
-        return Decision(action, extras, after)
+        return Decision(self.explored(action, mask, exploration), extras, after)
 
-    def _sometimes_uniform(
-        self, action: Tensor, mask: Tensor | None, epsilon: Tensor, generator: torch.Generator
-    ) -> Tensor:
-        actions, envs = self.spec.spaces.actions, len(action)
+    def inputs(self, observation: Tensors, first: Tensor, state: Tensors) -> tuple[Tensors, Tensors]:
+        """What the networks read, and the stacks of frames with this observation in them."""
+        after = {name: _push(state[name], observation[name], first) for name in self._stacked}
+        return self.preprocess.forward(after or observation), after
+
+    def explored(self, action: Tensor, mask: Tensor | None, exploration: Exploration | None) -> Tensor:
+        """Each env's action or, with its chance epsilon, a uniformly random one."""
+        if exploration is None or exploration.epsilon is None:
+            return action
+        actions, envs, epsilon, generator = (
+            self.spec.spaces.actions,
+            len(action),
+            exploration.epsilon,
+            exploration.generator,
+        )
         chosen = torch.rand(envs, generator=generator) < epsilon
         if actions.kind == "box":
             return torch.where(chosen[:, None], 2 * torch.rand(action.shape, generator=generator) - 1, action)

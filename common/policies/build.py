@@ -7,9 +7,11 @@ import torch
 
 from greenroom.common.policies.base import Policy
 from greenroom.common.policies.deterministic import DeterministicPolicy
+from greenroom.common.policies.latent import LatentPolicy
 from greenroom.common.policies.q_values import QValuesPolicy
 from greenroom.common.policies.spec import (
     DeterministicSpec,
+    LatentSpec,
     PolicySpec,
     QValuesSpec,
     SquashedGaussianSpec,
@@ -37,3 +39,5 @@ def build_policy(spec: PolicySpec) -> Policy:
             return SquashedGaussianPolicy(spec)
         case StochasticSpec():
             return StochasticPolicy(spec, spec.output)
+        case LatentSpec():
+            return LatentPolicy(spec, spec.output)

@@ -52,15 +52,28 @@ class StochasticSpec(Record):
     initial_std: Annotated[float, Field(gt=0)] = 1.0
 
 
+class LatentSpec(Record):
+    family: Literal["latent"] = "latent"
+    state_size: Width
+    latents: Annotated[int, Field(ge=1, le=1024)]
+    classes: Annotated[int, Field(ge=2, le=1024)]
+    conv_channels: Annotated[int, Field(ge=1, le=1024)]
+    squashed: bool = False
+    """Continuous actions come from a tanh-transformed Gaussian."""
+
+
 class PolicySpec(Record):
     spaces: Spaces
     network: NetworkSpec
-    output: QValuesSpec | DeterministicSpec | SquashedGaussianSpec | StochasticSpec = Field(discriminator="family")
+    output: QValuesSpec | DeterministicSpec | SquashedGaussianSpec | StochasticSpec | LatentSpec = Field(
+        discriminator="family"
+    )
     action_limit: float | None = None
 
     @model_validator(mode="after")
     def _fits_the_actions(self) -> Self:
         kind = self.spaces.actions.kind
-        if self.output.family != "stochastic" and kind != ("discrete" if self.output.family == "q_values" else "box"):
+        takes_any = self.output.family in ("stochastic", "latent")
+        if not takes_any and kind != ("discrete" if self.output.family == "q_values" else "box"):
             raise ValueError(f"a {self.output.family} policy cannot take {kind} actions")
         return self

@@ -31,7 +31,9 @@ Source = Annotated[str, Argument(metavar="SOURCE", help="A run folder, a policy 
 Algo = Annotated[
     str | None,
     _option(
-        "--algo", "NAME", "dqn, c51, qrdqn, rainbow, r2d2, sac, td3, ddpg, a2c, ppo or impala. Default: one that fits."
+        "--algo",
+        "NAME",
+        "dqn, c51, qrdqn, rainbow, r2d2, sac, td3, ddpg, a2c, ppo, impala or dreamer. Default: one that fits.",
     ),
 ]
 Actors = Annotated[

@@ -71,3 +71,7 @@ class Algorithm(nn.Module, Generic[S]):
     def warnings(self, metrics: Mapping[str, float]) -> list[str]:
         """What the user should hear about, given recent means of the metrics."""
         return []
+
+    def pictures(self) -> Arrays:
+        """`[height, width, 3]` bytes for TensorBoard, by name. It must leave the state as it is."""
+        return {}

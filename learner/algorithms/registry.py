@@ -8,6 +8,7 @@ from greenroom.common.imports import import_object
 from greenroom.common.spaces import Actions
 from greenroom.learner.algorithms.base import Algorithm
 from greenroom.learner.algorithms.dqn import C51, Dqn, QrDqn, Rainbow
+from greenroom.learner.algorithms.dreamer.agent import Dreamer
 from greenroom.learner.algorithms.impala import Impala
 from greenroom.learner.algorithms.ppo import A2c, Ppo
 from greenroom.learner.algorithms.r2d2 import R2d2
@@ -29,6 +30,7 @@ ALGORITHMS: dict[str, AlgorithmType] = {
     "a2c": A2c,
     "ppo": Ppo,
     "impala": Impala,
+    "dreamer": Dreamer,
 }
 DEFAULTS = ("ppo", "sac")
 

@@ -74,3 +74,21 @@ def vtrace(
         corrections.append(torch.addcmul(delta, trace, corrections[-1]))
     target_t = v_t + torch.stack(corrections[::-1])
     return target_t[:-1], rho_t * (r_t + discount_t * target_t[1:] - v_t[:-1])
+
+
+def lambda_returns(r_t: Tensor, discount_t: Tensor, v_t: Tensor, lambda_: float) -> Tensor:
+    """`[T, B]` TD(λ) returns (Sutton, 1988), from the reward, the discount and the value after each step."""
+    assert r_t.shape == discount_t.shape == v_t.shape
+    returns = [v_t[-1]]
+    parts = (torch.addcmul(r_t, discount_t, v_t, value=1 - lambda_).unbind(), (lambda_ * discount_t).unbind())
+    for near, trace in reversed(list(zip(*parts, strict=True))):
+        returns.append(torch.addcmul(near, trace, returns[-1]))
+    return torch.stack(returns[:0:-1])
+
+
+def weighted_quantiles(values: Tensor, weight: Tensor, shares: tuple[float, ...]) -> list[Tensor]:
+    """The least values at or below which these shares of the weight lie."""
+    assert values.shape == weight.shape
+    ordered, order = values.flatten().sort()
+    below = weight.flatten().gather(0, order).cumsum(0)
+    return [ordered.gather(0, (below < share * below[-1]).sum(0, keepdim=True))[0] for share in shares]

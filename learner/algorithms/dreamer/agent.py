@@ -1,0 +1,115 @@
+"""The update: fit the model to replayed sequences, then improve the actor and the critic on what it imagines."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from greenroom.common.chunks import Window
+from greenroom.common.errors import UsageError
+from greenroom.common.policies.latent import LatentPolicy
+from greenroom.common.policies.spec import PolicySpec
+from greenroom.common.preprocessing import Tensors
+from greenroom.common.spaces import Arrays, Spaces
+from greenroom.learner.algorithms.base import Algorithm, Moment
+from greenroom.learner.algorithms.diagnostics import q_range
+from greenroom.learner.algorithms.dreamer.heads import TwoHot
+from greenroom.learner.algorithms.dreamer.pictures import open_loop_pictures
+from greenroom.learner.algorithms.dreamer.settings import DreamerSettings
+from greenroom.learner.algorithms.dreamer.world import World
+from greenroom.learner.algorithms.optimize import Adam, Target
+from greenroom.learner.algorithms.returns import lambda_returns, weighted_quantiles
+from greenroom.learner.windows import Windows
+
+RETURN_QUANTILES = (0.05, 0.95)
+RETURN_RANGE_RATE = 0.01
+BEHAVIOUR_EPS = 1e-5
+
+
+class Dreamer(Algorithm[DreamerSettings]):
+    settings_type = DreamerSettings
+    action_kinds = ("discrete", "multi_discrete", "box")
+    policy: LatentPolicy
+    return_range: Tensor
+
+    def __init__(self, settings: DreamerSettings, spaces: Spaces, device: torch.device) -> None:
+        super().__init__(settings, spaces, device)
+        if settings.actor_gradient == "dynamics" and spaces.actions.kind != "box":
+            raise UsageError("actor_gradient=dynamics needs continuous actions. Leave it out.")
+        network, output = settings.network(), settings.output()
+        self.window = Window(length=settings.sequence_steps)
+        self.policy = LatentPolicy(PolicySpec(spaces=spaces, network=network, output=output), output).to(device)
+        self.world = World(self.policy, settings).to(device)
+        self.critic = TwoHot(self.policy.model.size, network, settings.bins).to(device)
+        self.slow_critic = Target(self.critic)
+        self.register_buffer("return_range", torch.zeros((), device=device))
+        self.model_adam = Adam([*self.policy.model.parameters(), *self.world.parameters()], settings.max_grad_norm)
+        self.actor_adam = Adam(self.policy.actor.parameters(), settings.max_grad_norm, BEHAVIOUR_EPS)
+        self.critic_adam = Adam(self.critic.parameters(), settings.max_grad_norm, BEHAVIOUR_EPS)
+        self._latest: Arrays = {}
+
+    def prepare(self, windows: Windows, moment: Moment) -> Iterator[Arrays]:
+        settings, index = self.settings, windows.index.swapaxes(0, 1)  # [updates, T, B]
+        r_t, discount_t, valid_t = windows.transitions(1.0, settings.clip_rewards)
+        action_t = windows.take("action", windows.index[:-1])
+        arriving = {"reward": r_t, "goes_on": discount_t, "action_before": action_t, "first": valid_t}
+        block = {name: np.concatenate([np.zeros_like(x[:1]), x]).swapaxes(0, 1) for name, x in arriving.items()}
+        imagined, uniform = (len(index), settings.n_step, index[0].size), moment.rng.random
+        action_shape = (*imagined, self.spaces.actions.size)
+        block |= windows.observations(index) | {
+            "first": ~block["first"],
+            "weight": windows.weight,
+            "gamma": np.full(len(index), settings.gamma, np.float32),
+            "latent_noise": uniform((*index.shape, settings.latents), np.float32),
+            "dream_noise": uniform((*imagined, settings.latents), np.float32),
+            "action_noise": uniform(action_shape, np.float32)
+            if self.spaces.actions.counts
+            else moment.normal(*action_shape),
+            "learning_rate": moment.schedule(settings.learning_rate, settings.learning_rate_decay, len(index)),
+        }
+        self._latest = {name: x[-1:].copy() for name, x in block.items()} if self.spaces.has_images else {}
+        yield block
+
+    def update(self, batch: Tensors) -> Tensors:
+        states, parts = self.world.losses(self.policy, batch)
+        losses = {name: x.mean(0) for name, x in parts.items()}  # [B]
+        total = torch.stack(list(losses.values())).sum(0)
+        results = {name: x.detach() @ batch["weight"] for name, x in losses.items()} | {"priority": total.detach()}
+        results["grad_norm"] = self.model_adam.step(total @ batch["weight"], batch["learning_rate"])
+        return results | self.improve_behaviour(states.detach(), batch)
+
+    def improve_behaviour(self, states: Tensor, batch: Tensors) -> Tensors:
+        """The model is frozen here: gradients may pass through it, and only the actor's and the critic's are taken."""
+        settings, policy, noise = self.settings, self.policy, batch["action_noise"]
+        by_dynamics, rate = (
+            settings.actor_gradient == "dynamics",
+            batch["learning_rate"] * settings.behaviour_rate_share,
+        )
+        with torch.set_grad_enabled(by_dynamics):
+            dream = self.world.imagine(policy, states.flatten(0, 1), batch["dream_noise"], noise)
+            v_t, discount_t = self.critic.forward(dream.state[1:]), batch["gamma"] * dream.goes_on
+            returns = lambda_returns(dream.reward, discount_t, v_t, settings.return_lambda)  # [H, N]
+        visited = dream.state[:-1].detach()
+        logits, behaviour = self.critic.logits.forward(visited), policy.behaviour(visited, self.world.allowed(visited))
+        with torch.no_grad():
+            start = ((batch["first"] | (batch["goes_on"] > 0)) * batch["weight"] / len(states)).flatten()
+            weight = torch.cat([start[None], discount_t[:-1]]).cumprod(0) / settings.n_step  # the chance to get there
+            low, high = weighted_quantiles(returns, start.expand_as(returns), RETURN_QUANTILES)
+            self.return_range.lerp_(high - low, RETURN_RANGE_RATE)
+            value, slow_value = self.critic.mean(logits), self.slow_critic.module.forward(visited)
+        advantage, entropy = (returns - value) / self.return_range.clamp_min(1.0), behaviour.entropy(noise)
+        log_prob = behaviour.log_prob(dream.action.detach())
+        gain = advantage if by_dynamics else log_prob * advantage
+        policy_loss = -((gain + settings.entropy_weight * entropy) * weight).sum()
+        critic_loss = ((self.critic.loss(logits, returns) + self.critic.loss(logits, slow_value)) * weight).sum()
+        results = {"policy_loss": policy_loss.detach(), "critic_loss": critic_loss.detach()} | q_range(value)
+        results["policy_grad_norm"] = self.actor_adam.step(policy_loss, rate)
+        self.critic_adam.step(critic_loss, rate)
+        self.slow_critic.follow(settings.target_tau)
+        return results | {"entropy": entropy.detach().mean(), "log_prob": log_prob.detach().mean()}
+
+    @torch.no_grad()
+    def pictures(self) -> Arrays:
+        batch = {name: torch.from_numpy(x[0, ...]).to(self.device) for name, x in self._latest.items()}
+        return open_loop_pictures(self.policy, self.world, batch) if batch else {}

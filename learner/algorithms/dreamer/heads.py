@@ -1,0 +1,80 @@
+"""What is predicted from the model's state: numbers of any size, and observations."""
+
+import math
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from greenroom.common.encoders import Shapes
+from greenroom.common.latents import ImageStages, symexp, symlog
+from greenroom.common.layers import MLP, Dense
+from greenroom.common.networks import SMALL_OUTPUT_GAIN
+from greenroom.common.policies.spec import NetworkSpec
+from greenroom.common.preprocessing import Tensors
+
+WIDEST_SYMLOG, WIDEST_BIN = 20.0, 1 / 3
+
+
+def two_hot_loss(logits: Tensor, target: Tensor, limit: float) -> Tensor:
+    """Cross-entropy with the two bins on either side of `symlog(target)`, among bins from `-limit` to `limit`."""
+    assert logits.shape[:-1] == target.shape
+    last = logits.shape[-1] - 1
+    position = ((symlog(target) + limit) * (last / 2 / limit)).clamp(0, last).unsqueeze(-1)
+    shares = (1 - (position - torch.arange(last + 1, device=logits.device)).abs()).clamp_min(0)
+    return -(shares * logits.log_softmax(-1)).sum(-1)
+
+
+class TwoHot(nn.Module):
+    """Predicts a number by classification, so that the size of its gradient does not depend on that of its target."""
+
+    bins: Tensor
+
+    def __init__(self, inputs: int, network: NetworkSpec, bins: int) -> None:
+        super().__init__()
+        self.logits = MLP(inputs, network.hidden, network, bins, SMALL_OUTPUT_GAIN)
+        self.limit = min(WIDEST_SYMLOG, WIDEST_BIN * (bins - 1) / 2)
+        self.register_buffer("bins", torch.linspace(-self.limit, self.limit, bins), persistent=False)
+
+    def forward(self, state: Tensor) -> Tensor:
+        return self.mean(self.logits.forward(state))
+
+    def mean(self, logits: Tensor) -> Tensor:
+        return symexp(logits.softmax(-1) @ self.bins)
+
+    def loss(self, logits: Tensor, target: Tensor) -> Tensor:
+        return two_hot_loss(logits, target.detach(), self.limit)
+
+
+class ImageDecoder(nn.Module):
+    """The encoder's stages backwards, with its padding cut off."""
+
+    def __init__(self, inputs: int, shape: tuple[int, ...], first_channels: int, network: NetworkSpec) -> None:
+        super().__init__()
+        self.shape, self.stages = shape, ImageStages(shape, first_channels)
+        self.dense, self.layers = Dense(inputs, math.prod(self.stages.smallest), network.init), nn.Sequential()
+        for before, after in pairwise(reversed(self.stages.channels)):
+            self.layers.extend([nn.GroupNorm(1, before), nn.SiLU(), nn.ConvTranspose2d(before, after, 4, 2, 1)])
+
+    def forward(self, state: Tensor) -> Tensor:
+        images: Tensor = self.layers(self.dense.forward(state).reshape(-1, *self.stages.smallest))
+        return images[..., : self.shape[1], : self.shape[2]].reshape(*state.shape[:-1], *self.shape) + 0.5
+
+
+class Decoder(nn.Module):
+    def __init__(self, inputs: int, shapes: Shapes, first_channels: int, network: NetworkSpec) -> None:
+        super().__init__()
+        self.images = {
+            key: ImageDecoder(inputs, x, first_channels, network) for key, x in shapes.items() if len(x) == 3
+        }
+        self.convolutions = nn.ModuleList(self.images.values())
+        flat = sum(shape[0] for shape in shapes.values() if len(shape) == 1)
+        self.vectors = MLP(inputs, network.hidden, network, flat) if flat else None
+
+    def loss(self, state: Tensor, inputs: Tensors) -> Tensor:
+        """The squared error of each row, over pixels and over the symlog of everything else."""
+        errors = [(decoder.forward(state) - inputs[key]).flatten(-3) for key, decoder in self.images.items()]
+        if self.vectors is not None:
+            flat = torch.cat([x for key, x in inputs.items() if key not in self.images], -1)
+            errors.append(self.vectors.forward(state) - symlog(flat))
+        return torch.stack([error.square().sum(-1) for error in errors]).sum(0)

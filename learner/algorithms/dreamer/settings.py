@@ -1,0 +1,82 @@
+"""Dreamer's settings and sizes."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from greenroom.common.policies.spec import Activation, Init, LatentSpec, Width
+from greenroom.learner.algorithms.settings import Fraction, NonNegative, Positive, Rate, ReplaySettings, Rows
+
+_PAPER = {"latents": 32, "classes": 32, "bins": 255, "sequence_steps": 64, "learning_rate": 1e-4}
+SIZES: dict[str, dict[str, Any]] = {
+    "tiny": {},
+    "xs": _PAPER | {"state_size": 256, "conv_channels": 24, "hidden": [256]},
+    "s": _PAPER | {"state_size": 512, "conv_channels": 32, "hidden": [512] * 2},
+    "m": _PAPER | {"state_size": 1024, "conv_channels": 48, "hidden": [640] * 3},
+    "l": _PAPER | {"state_size": 2048, "conv_channels": 64, "hidden": [768] * 4},
+    "xl": _PAPER | {"state_size": 4096, "conv_channels": 96, "hidden": [1024] * 5},
+}
+
+
+class DreamerSettings(ReplaySettings):
+    hidden: Annotated[tuple[Width, ...], Field(min_length=1, max_length=16)] = (64, 64)
+    activation: Activation = "silu"
+    layer_norm: bool = True
+    init: Init = "xavier"
+    learning_rate: Positive = 2e-3
+    max_grad_norm: Positive | None = 100.0
+    batch_size: Rows = 16
+    updates_per_step: Annotated[float, Field(ge=1e-6, le=1e4)] = 0.125
+    prioritized: bool = False
+    envs_per_actor: Annotated[int, Field(ge=1, le=4096)] = 2
+    n_step: Annotated[int, Field(ge=1, le=1000)] = 15
+    """Steps that are imagined before a return bootstraps."""
+
+    size: Literal["tiny", "xs", "s", "m", "l", "xl"] = "tiny"
+    """Other defaults for the networks, `sequence_steps` and `learning_rate`. From `xs` up they are the paper's."""
+    state_size: Width = 64
+    """The width of the GRU."""
+    latents: Annotated[int, Field(ge=1, le=1024)] = 12
+    """The categorical variables in the model's state."""
+    classes: Annotated[int, Field(ge=2, le=1024)] = 8
+    """The values that each of them can take."""
+    conv_channels: Annotated[int, Field(ge=1, le=1024)] = 8
+    """The channels after an image's first convolution. Each later one doubles them."""
+    bins: Annotated[int, Field(ge=3, le=1023)] = 63
+    """The points over which rewards and values are predicted, evenly spaced in symlog."""
+    sequence_steps: Annotated[int, Field(ge=2, le=65_536)] = 16
+    """The rows of each replayed sequence, which are all that the model can learn to remember."""
+    actor_gradient: Literal["reinforce", "dynamics"] = "reinforce"
+    """The actor learns from its actions' advantages or, for continuous ones, by backpropagation through the model."""
+    behaviour_rate_share: Positive = 0.3
+    """The actor's and the critic's learning rate, as a share of the model's."""
+    return_lambda: Fraction = 0.95
+    """How far imagined returns lean on rewards and not on the critic."""
+    entropy_weight: NonNegative = 3e-4
+    """The bonus for an undecided policy."""
+    free_nats: NonNegative = 1.0
+    """The divergence between posterior and prior that costs nothing."""
+    dynamics_weight: Positive = 0.5
+    """The weight of the divergence in teaching the prior."""
+    representation_weight: NonNegative = 0.1
+    """The weight of the divergence in making the posterior predictable."""
+    target_tau: Rate = 0.02
+    """The part of the way to the critic that its slow copy moves at each update."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _sized(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return SIZES.get(str(given.get("size")), {}) | given
+
+    @model_validator(mode="after")
+    def _fits_the_replay(self) -> Self:
+        if self.replay_capacity is not None and self.replay_capacity < self.sequence_steps:
+            raise ValueError(f"a sequence of {self.sequence_steps:,} steps does not fit replay_capacity. Raise that")
+        return self
+
+    def network(self, **more: Any) -> Any:
+        return super().network(**more).model_copy(update={"state_size": 0})  # no state travels with the chunks
+
+    def output(self) -> LatentSpec:
+        sizes = {key: getattr(self, key) for key in ("state_size", "latents", "classes", "conv_channels")}
+        return LatentSpec(squashed=self.actor_gradient == "dynamics", **sizes)
