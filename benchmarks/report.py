@@ -4,6 +4,7 @@ from statistics import median
 
 from matplotlib.figure import Figure
 
+from benchmarks.dreamer import TRIALS
 from benchmarks.ledger import Ledger, Row
 from benchmarks.tasks import TASKS, Task
 from docs.tables import DOCS, filled, table
@@ -58,6 +59,34 @@ def followers() -> str:
         ),
     ]
     return table(("What", "Median", "Spread"), lines)
+
+
+def dreamer() -> str:
+    lines = [
+        (trial.name, x["seed"], f"{x['env_steps']:,}", f"**{x['score']:g}**", trial.goal, f"{x['seconds'] / 60:.1f}", f"{x['peak_mb']} MB")
+        for trial in TRIALS
+        for x in Ledger("dreamer").rows(trial=trial.name)
+    ]
+    text = table(("Task", "Seed", "Steps", "Score", "Goal", "Minutes", "Learner's peak memory"), lines)
+    for x in Ledger("dreamer").rows(trial="speed"):
+        text += (
+            f"\n\nOn one thread, the default size makes {median(x['eager']):g} updates a second eagerly and "
+            f"{median(x['compiled']):g} compiled (CartPole, processor time, medians of five turns). Compiling it took "
+            f"{x['compile_seconds']} s."
+        )
+    return text
+
+
+def draw_dreamer() -> None:
+    names = list(dict.fromkeys(trial.name.partition(",")[0] for trial in TRIALS))
+    figure = Figure(figsize=(14, 3.3), layout="constrained")
+    for name, axes in zip(names, figure.subplots(1, len(names)), strict=True):
+        for row in (row for row in Ledger("dreamer").rows() if row["trial"].startswith(name)):
+            label = row["trial"].partition(", ")[2] or f"dreamer, seed {row['seed']}"
+            axes.plot(*zip(*row["curve"], strict=True), marker=".", label=label)
+        axes.set(title=name, xlabel="env steps", ylabel="evaluation return")
+        axes.legend(fontsize="small")
+    figure.savefig(DOCS / "dreamer.png", dpi=90)
 
 
 def memory() -> str:
@@ -145,4 +174,6 @@ def draw_curves() -> None:
 if __name__ == "__main__":
     tables = {part.__name__: part() for part in (scores, actors, followers, memory, atari, faults)}
     (DOCS / "benchmarks.md").write_text(filled("benchmarks.md", tables), encoding="utf-8")
+    (DOCS / "dreamer.md").write_text(filled("dreamer.md", {"dreamer": dreamer()}), encoding="utf-8")
     draw_curves()
+    draw_dreamer()

@@ -30,6 +30,8 @@ CASES = [
     pytest.param("dqn", lambda: Sampled(NESTED, spaces.Discrete(5, start=-2)), {"frame_stack": 2}, id="nested dqn"),
     pytest.param("r2d2", Masked, {}, id="masked r2d2"),
     pytest.param("sac", lambda: Sampled(action_space=UNEVEN), {}, id="sac"),
+    pytest.param("dreamer", lambda: Sampled(NESTED, UNEVEN), {}, id="nested dreamer", marks=slow),
+    pytest.param("dreamer", Masked, {}, id="masked dreamer", marks=slow),
     pytest.param("rainbow", lambda: Masked("key"), {}, id="rainbow with a mask in the observation", marks=slow),
     pytest.param("qrdqn", lambda: Sampled(spaces.Discrete(40)), {}, id="qrdqn", marks=slow),
     pytest.param("td3", lambda: Sampled(action_space=spaces.Box(-90, 90, (2,), np.int32)), {}, id="td3", marks=slow),

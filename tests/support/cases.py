@@ -19,6 +19,8 @@ CASES = {name: (name, {}) for name in ALGORITHMS} | {
     "multi-discrete ppo": ("ppo", {"actions": "multi_discrete"}),
     "nested dqn": ("dqn", {"nested": True, "frame_stack": 2, "layer_norm": True}),
     "nested sac": ("sac", {"nested": True, "frame_stack": 2, "layer_norm": True}),
+    "dreamer by dynamics": ("dreamer", {"actions": "box", "actor_gradient": "dynamics"}),
+    "nested dreamer": ("dreamer", {"nested": True, "frame_stack": 2, "actions": "multi_discrete"}),
     "example": (f"{ROOT}/examples/expected_sarsa.py:ExpectedSarsa", {}),
 }
 ACTIONS = {

@@ -97,3 +97,13 @@ class FarFromZero(Arms):
 
     def shown(self):
         return 1000 + self.sign
+
+
+class Chain(Probe):
+    REWARDS = (0.0, 2.0, -1.0, 5.0)
+
+    def shown(self):
+        return self.time / 4
+
+    def outcome(self, action):
+        return self.REWARDS[self.time - 1], self.time == 4, False

@@ -68,7 +68,8 @@ def test_garbage_in_masked_rows_changes_no_gradient(case):
         if garbage:
             rows["action"][rows["last"]] = 1
             rows["reward"][rows["first"]] = 77
-            rows["obs0"][rows["terminal"]] = 0.77
+            if "dreamer" not in case:  # which learns to predict an episode's end from what it sees there
+                rows["obs0"][rows["terminal"]] = 0.77
             rows.get("log_prob", np.zeros(len(rows["last"])))[rows["last"]] = -77
         rig.algorithm.update(rig.batch(windows))
         states.append({name: x for name, x in rig.state().items() if "adam.mean" in name})  # a tenth of the gradient

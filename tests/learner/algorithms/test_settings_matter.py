@@ -23,6 +23,16 @@ BASE = {
 }
 OTHER = {
     "activation": "elu",
+    "actor_gradient": "dynamics",
+    "behaviour_rate_share": 1.0,
+    "bins": 9,
+    "classes": 3,
+    "dynamics_weight": 2.0,
+    "free_nats": 99.0,
+    "latents": 2,
+    "representation_weight": 2.0,
+    "return_lambda": 0.1,
+    "size": "xs",
     "atoms": 7,
     "batch_size": 5,
     "burn_in_steps": 1,
@@ -72,6 +82,7 @@ OTHER = {
 }
 # cpprb's draws cannot be seeded, and lag needs a second process.
 TESTED_ELSEWHERE = {"prioritized", "priority_alpha", "priority_beta", "priority_max_share", "max_lag_updates"}
+TESTED_ELSEWHERE |= {"conv_channels"}  # which needs images
 
 
 def learned(algo, settings):

@@ -1,0 +1,152 @@
+"""What is Dreamer's own. The contract, resume, export and compile tests cover it as they do the others."""
+
+import io
+import math
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
+from torch import tensor
+
+import greenroom
+from greenroom import UsageError
+from greenroom.common.latents import mixed, one_hot_sample, symexp, symlog
+from greenroom.common.policies.latent import Choices, TanhGaussian
+from greenroom.learner.algorithms.dreamer.agent import Dreamer
+from greenroom.learner.algorithms.dreamer.heads import two_hot_loss
+from greenroom.learner.algorithms.dreamer.settings import DreamerSettings
+from greenroom.learner.algorithms.dreamer.world import balanced_divergence
+from greenroom.learner.algorithms.returns import lambda_returns, weighted_quantiles
+from support import probes
+from support.cases import build
+from support.envs import Sampled
+from support.meta_device import META
+from support.rig import Rig, changed, small, train_briefly
+
+QUICK = {"hidden": [32], "state_size": 32, "latents": 4, "classes": 4, "sequence_steps": 8, "n_step": 6, "gamma": 0.9}
+QUICK |= {"learning_rate": 0.01, "warmup_steps": 128, "updates_per_step": 0.25, "column_steps": 8}
+
+
+def test_lambda_returns_on_paper():
+    r_t, v_t = tensor([[1.0], [2.0]]), tensor([[2.0], [4.0]])
+    assert lambda_returns(r_t, tensor([[0.5], [0.5]]), v_t, 0.8).flatten().tolist() == pytest.approx([2.8, 4])
+    assert lambda_returns(r_t, tensor([[0.5], [0.0]]), v_t, 0.8).flatten().tolist() == pytest.approx([2, 2])
+
+
+def test_quantiles_follow_the_weights():
+    values, weight = tensor([9.0, 1.0, 5.0, -99.0]), tensor([1.0, 1.0, 2.0, 0.0])
+    assert weighted_quantiles(values, weight, (0.05, 0.5, 0.95)) == [1, 5, 9]
+
+
+def test_a_two_hot_target_shares_its_mass_between_its_neighbours_in_symlog():
+    logits = torch.zeros(3, 5, requires_grad=True)  # bins at -2, -1, 0, 1, 2
+    two_hot_loss(logits, symexp(tensor([0.25, -1.0, 7.0])), 2.0).sum().backward()
+    expected = tensor([[0, 0, 0.75, 0.25, 0], [0, 1, 0, 0, 0], [0, 0, 0, 0, 1]])
+    torch.testing.assert_close(0.2 - logits.grad, expected)
+    assert symlog(tensor(1 - math.e)) == pytest.approx(-1)
+
+
+def test_a_latent_is_one_hot_is_drawn_by_its_probabilities_and_passes_gradients_straight_through():
+    probabilities = tensor([[0.2, 0.0, 0.8]] * 4, requires_grad=True)
+    sample = one_hot_sample(probabilities, tensor([0.0, 0.19, 0.21, 0.999999]))
+    assert sample.tolist() == [[1, 0, 0], [1, 0, 0], [0, 0, 1], [0, 0, 1]]
+    (sample * tensor([1.0, 2, 3])).sum().backward()
+    assert probabilities.grad.tolist() == [[1, 2, 3]] * 4
+    assert mixed(tensor([99.0, 0])).tolist() == pytest.approx([0.995, 0.005])
+
+
+@pytest.mark.parametrize(("free_nats", "pulled"), [(0.0, True), (1.0, False)])
+def test_the_divergence_is_balanced_and_free_while_it_is_small(free_nats, pulled):
+    posterior, prior = (tensor([x], requires_grad=True) for x in ([0.5, 0.5], [0.25, 0.75]))
+    balanced_divergence(posterior, prior, DreamerSettings(free_nats=free_nats)).backward()
+    torch.testing.assert_close(prior.grad, pulled * 0.5 * tensor([[-2, -2 / 3]]))
+    torch.testing.assert_close(posterior.grad, pulled * 0.1 * (1 + tensor([[2, 2 / 3]]).log()))
+
+
+def test_the_tanh_gaussian_is_exact_inside_and_finite_at_the_edges():
+    behaviour = TanhGaussian(torch.zeros(3, 1), torch.zeros(3, 1))
+    log_prob = behaviour.log_prob(behaviour.sample(tensor([[1.0], [30.0], [-30.0]])))
+    assert log_prob[0].item() == pytest.approx(-0.5514, abs=1e-4)
+    assert log_prob.isfinite().all()
+
+
+def test_the_uniform_mix_gives_nothing_to_a_forbidden_action():
+    choices = Choices(tensor([[50.0, 0, 0]] * 2), (3,), tensor([False, True, False]))
+    assert choices.sample(tensor([[0.0], [0.9999999]])).tolist() == [[0, 1, 0]] * 2
+
+
+@pytest.mark.parametrize("case", ["dreamer", "dreamer by dynamics"])
+def test_imagination_trains_the_actor_and_the_critic_and_gives_the_model_no_gradient(case):
+    rig = build(case, entropy_weight=0)
+    dreamer, batch, before = rig.algorithm, rig.batch(), rig.state()
+    model, heard = [*dreamer.policy.model.parameters(), *dreamer.world.parameters()], []
+    states = dreamer.world.losses(dreamer.policy, batch)[0].detach()
+    for parameter in model:
+        parameter.register_hook(heard.append)
+    dreamer.improve_behaviour(states, batch)
+    moved = {".".join(name.split(".")[:2]) if name.startswith("policy") else name.split(".")[0] for name in changed(before, rig.state())}
+    assert moved == {"policy.actor", "critic", "slow_critic", "actor_adam", "critic_adam", "return_range"}
+    assert not heard
+    dreamer.update(batch)
+    assert len(heard) == len(model)
+
+
+def test_the_learner_reaches_the_states_that_the_actor_was_in():
+    rig = Rig(Sampled, "dreamer", **small("dreamer", sequence_steps=8, batch_size=64))
+    batch, policy = rig.batch(), rig.algorithm.policy
+    with torch.no_grad():
+        memory, first, expected = policy.initial_state(64), batch["first"], []
+        for time in range(8):
+            memory["latent"][:, policy.model.size :] = policy.for_model(batch["action_before"][time])
+            memory = policy({"obs0": batch["obs0"][time]}, first[time], memory).state
+            expected.append(memory["latent"][:, : policy.model.size].clone())
+        greedy = batch | {"latent_noise": type("NoNoise", (), {"unbind": lambda self: [None] * 8})()}
+        states, _ = rig.algorithm.world.observe(policy, greedy, policy.preprocess(batch))
+    assert first[1:].any()
+    torch.testing.assert_close(states, torch.stack(expected))
+
+
+@pytest.mark.slow
+def test_it_imagines_a_chains_rewards_and_its_end():
+    rig = Rig(probes.Chain, "dreamer", steps=1600, **QUICK).run()
+    policy, world = rig.algorithm.policy, rig.algorithm.world
+    with torch.no_grad():
+        start = policy({"obs0": torch.zeros(1, 1)}, tensor([True]), policy.initial_state(1)).state["latent"]
+        dream = world.imagine(policy, start[:, : policy.model.size].expand(64, -1), *torch.rand(4, 64, 5, generator=torch.Generator().manual_seed(0)).split([4, 1], -1))
+    assert dream.reward.median(1).values.tolist() == pytest.approx(probes.Chain.REWARDS, rel=0.15, abs=0.1)
+    assert dream.goes_on.median(1).values.tolist() == pytest.approx([1, 1, 1, 0], abs=0.1)
+
+
+@pytest.mark.slow
+def test_it_remembers_a_cue():
+    run = greenroom.train(probes.Cue, "dreamer", actors=0, seed=1, quiet=True, steps=6000, stop_at_return=1, **QUICK)
+    assert greenroom.evaluate(run.dir, episodes=200).mean_return == 1
+
+
+@pytest.mark.parametrize("shape", [(5, 5, 1), (3, 21, 37), (84, 84)])
+def test_any_size_of_image_is_decoded_and_tensorboard_shows_it_beside_the_real_one(shape):
+    space = gym.spaces.Dict({"eye": gym.spaces.Box(0, 255, shape, np.uint8), "arm": gym.spaces.Box(-1, 1, (2,))})
+    run = train_briefly(lambda: Sampled(space), "dreamer", steps=64, sequence_steps=4, n_step=2, conv_channels=2)
+    (event, *_) = EventAccumulator(str(run.dir)).Reload().Tensors("open_loop/eye")
+    width, height = Image.open(io.BytesIO(event.tensor_proto.string_val[2])).size
+    cell = {5: (42, 42), 3: (39, 23), 84: (86, 86)}[shape[0]]
+    assert (width, height) == (4 * cell[0], 8 * cell[1])
+
+
+def test_the_largest_size_is_the_papers():
+    spaces = Rig(lambda: Sampled(gym.spaces.Box(0, 255, (64, 64, 3), np.uint8)), "dreamer", **small("dreamer")).spaces
+    with META:
+        dreamer = Dreamer(DreamerSettings(size="xl"), spaces, META)
+    assert 150e6 < sum(x.numel() for x in dreamer.parameters() if x.requires_grad) < 250e6
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [({"sequence_steps": 99, "replay_capacity": 50}, "does not fit replay_capacity"), ({"actor_gradient": "dynamics"}, "needs continuous")],
+)
+def test_what_cannot_work_is_refused_at_the_start(settings, message):
+    with pytest.raises(UsageError, match=message):
+        train_briefly(Sampled, "dreamer", **settings)
