@@ -52,7 +52,7 @@ OTHER = {
     "gamma": 0.3,
     "hidden": [7],
     "huber_kappa": 0.1,
-    "init": "xavier",
+    "init": "normalized_rows",
     "initial_epsilon": 1.0,
     "initial_std": 0.3,
     "initial_temperature": 3.0,
