@@ -31,10 +31,16 @@ class Trial(NamedTuple):
 TRIALS = [
     Trial("CartPole-v1", "CartPole-v1", 25_000, "450", {"stop_at_return": 490}, SEEDS),
     Trial("Pendulum-v1, reinforce", "Pendulum-v1", 25_000, "-250", {"stop_at_return": -170}),
-    Trial("Pendulum-v1, dynamics", "Pendulum-v1", 25_000, "-250", {"stop_at_return": -170, "actor_gradient": "dynamics"}),
+    Trial(
+        "Pendulum-v1, dynamics", "Pendulum-v1", 25_000, "-250", {"stop_at_return": -170, "actor_gradient": "dynamics"}
+    ),
     Trial("Catch from pixels", CATCH, 30_000, "0.9", {"stop_at_return": 0.92, "eval_episodes": 100}),
-    Trial("Catch from pixels, dqn", CATCH, 30_000, "0.9", {"stop_at_return": 0.92, "eval_episodes": 100, "algo": "dqn"}),
-    Trial("dm_control cartpole balance", "shimmy:dm_control/cartpole-balance-v0", 50_000, "490 published", {}, episodes=20),
+    Trial(
+        "Catch from pixels, dqn", CATCH, 30_000, "0.9", {"stop_at_return": 0.92, "eval_episodes": 100, "algo": "dqn"}
+    ),
+    Trial(
+        "dm_control cartpole balance", "shimmy:dm_control/cartpole-balance-v0", 50_000, "490 published", {}, episodes=20
+    ),
 ]
 
 
@@ -43,7 +49,9 @@ def measure(trial: Trial, seed: int) -> Row:
     settings = {"algo": "dreamer", "steps": trial.steps, "seed": seed, "compile": "off"} | trial.settings
     with tempfile.TemporaryDirectory() as folder:
         run = greenroom.train(trial.env, actors=1, run_dir=folder, quiet=True, **settings)
-        scores = greenroom.evaluate(greenroom.load(run.dir, "last", allow_imports=True), episodes=trial.episodes, seed=10_000 + seed)
+        scores = greenroom.evaluate(
+            greenroom.load(run.dir, "last", allow_imports=True), episodes=trial.episodes, seed=10_000 + seed
+        )
         curve = [(x["eval_env_steps"], round(x["eval_return"], 2)) for x in run.metrics if "eval_return" in x]
         if trial.env == CATCH and settings["algo"] == "dreamer":
             save_last_picture(folder)
@@ -79,7 +87,9 @@ def speed() -> Row:
     for name, trainer in [*trainers.items()] * 5:
         before, started = trainer.counters.updates, time.thread_time()
         trainer.train()
-        rates.setdefault(name, []).append(round((trainer.counters.updates - before) / (time.thread_time() - started), 1))
+        rates.setdefault(name, []).append(
+            round((trainer.counters.updates - before) / (time.thread_time() - started), 1)
+        )
     return rates | {"compile_seconds": compile_seconds}
 
 

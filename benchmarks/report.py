@@ -63,7 +63,15 @@ def followers() -> str:
 
 def dreamer() -> str:
     lines = [
-        (trial.name, x["seed"], f"{x['env_steps']:,}", f"**{x['score']:g}**", trial.goal, f"{x['seconds'] / 60:.1f}", f"{x['peak_mb']} MB")
+        (
+            trial.name,
+            x["seed"],
+            f"{x['env_steps']:,}",
+            f"**{x['score']:g}**",
+            trial.goal,
+            f"{x['seconds'] / 60:.1f}",
+            f"{x['peak_mb']} MB",
+        )
         for trial in TRIALS
         for x in Ledger("dreamer").rows(trial=trial.name)
     ]

@@ -156,7 +156,14 @@ def test_check_lists_an_envs_problems(capsys):
     check({"env": f"{__file__}:Careless"}, print)
     out = capsys.readouterr().out
     problems = ["['x'] leaves the bounds", "['same'] never changed", "Every reward was 0", "No episode ended"]
-    for text in [*problems, "no usable bounds", "starts differently", "6 found", "a2c, ppo, impala, dreamer; by", "ppo made 1"]:
+    for text in [
+        *problems,
+        "no usable bounds",
+        "starts differently",
+        "6 found",
+        "a2c, ppo, impala, dreamer; by",
+        "ppo made 1",
+    ]:
         assert text in out
 
 

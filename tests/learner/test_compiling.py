@@ -18,7 +18,11 @@ from support.rig import CPU, FRESH, small
 
 pytestmark = pytest.mark.timeout(900)
 
-SHORT = {"dreamer": {"sequence_steps": 2, "n_step": 2, "hidden": [12]}, "r2d2": {"sequence_steps": 2, "n_step": 1, "burn_in_steps": 1}, "impala": {"rollout_steps": 4}}
+SHORT = {
+    "dreamer": {"sequence_steps": 2, "n_step": 2, "hidden": [12]},
+    "r2d2": {"sequence_steps": 2, "n_step": 1, "burn_in_steps": 1},
+    "impala": {"rollout_steps": 4},
+}
 
 
 def repeatable(case, device=CPU, **more):

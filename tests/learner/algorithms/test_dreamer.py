@@ -87,7 +87,10 @@ def test_imagination_trains_the_actor_and_the_critic_and_gives_the_model_no_grad
     for parameter in model:
         parameter.register_hook(heard.append)
     dreamer.improve_behaviour(states, batch)
-    moved = {".".join(name.split(".")[:2]) if name.startswith("policy") else name.split(".")[0] for name in changed(before, rig.state())}
+    moved = {
+        ".".join(name.split(".")[:2]) if name.startswith("policy") else name.split(".")[0]
+        for name in changed(before, rig.state())
+    }
     assert moved == {"policy.actor", "critic", "slow_critic", "actor_adam", "critic_adam", "return_range"}
     assert not heard
     dreamer.update(batch)
@@ -115,7 +118,11 @@ def test_it_imagines_a_chains_rewards_and_its_end():
     policy, world = rig.algorithm.policy, rig.algorithm.world
     with torch.no_grad():
         start = policy({"obs0": torch.zeros(1, 1)}, tensor([True]), policy.initial_state(1)).state["latent"]
-        dream = world.imagine(policy, start[:, : policy.model.size].expand(64, -1), *torch.rand(4, 64, 5, generator=torch.Generator().manual_seed(0)).split([4, 1], -1))
+        dream = world.imagine(
+            policy,
+            start[:, : policy.model.size].expand(64, -1),
+            *torch.rand(4, 64, 5, generator=torch.Generator().manual_seed(0)).split([4, 1], -1),
+        )
     assert dream.reward.median(1).values.tolist() == pytest.approx(probes.Chain.REWARDS, rel=0.15, abs=0.1)
     assert dream.goes_on.median(1).values.tolist() == pytest.approx([1, 1, 1, 0], abs=0.1)
 
@@ -145,7 +152,10 @@ def test_the_largest_size_is_the_papers():
 
 @pytest.mark.parametrize(
     ("settings", "message"),
-    [({"sequence_steps": 99, "replay_capacity": 50}, "does not fit replay_capacity"), ({"actor_gradient": "dynamics"}, "needs continuous")],
+    [
+        ({"sequence_steps": 99, "replay_capacity": 50}, "does not fit replay_capacity"),
+        ({"actor_gradient": "dynamics"}, "needs continuous"),
+    ],
 )
 def test_what_cannot_work_is_refused_at_the_start(settings, message):
     with pytest.raises(UsageError, match=message):

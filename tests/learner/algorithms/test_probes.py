@@ -36,7 +36,14 @@ def quick(algo, **more):
     settings = {key: value for key, value in QUICK.items() if key in ALGORITHMS[algo].settings_type.model_fields}
     settings |= {"target_tau": 0.3} if algo in ("sac", "td3", "ddpg") else {}
     settings |= {"sequence_steps": 4, "burn_in_steps": 1, "state_size": 16, "batch_size": 16} if algo == "r2d2" else {}
-    brief = {"sequence_steps": 4, "batch_size": 16, "state_size": 16, "latents": 4, "target_tau": 0.3, "behaviour_rate_share": 1}
+    brief = {
+        "sequence_steps": 4,
+        "batch_size": 16,
+        "state_size": 16,
+        "latents": 4,
+        "target_tau": 0.3,
+        "behaviour_rate_share": 1,
+    }
     settings |= brief if algo == "dreamer" else {}
     return settings | {"steps": 5000 if algo in FRESH else 1200} | more
 
