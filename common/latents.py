@@ -56,15 +56,17 @@ class ImageStages:
 
 
 class ImageEncoder(nn.Module):
+    """Black stays 0 up to the first normalisation, so that a few bright pixels are not drowned by their background."""
+
     def __init__(self, shape: tuple[int, ...], first_channels: int) -> None:
         super().__init__()
         self.stages, self.layers = ImageStages(shape, first_channels), nn.Sequential()
         for before, after in pairwise(self.stages.channels):
-            self.layers.extend([nn.Conv2d(before, after, 4, 2, 1), nn.GroupNorm(1, after), nn.SiLU()])
+            self.layers.extend([nn.Conv2d(before, after, 4, 2, 1, bias=False), nn.GroupNorm(1, after), nn.SiLU()])
         self.size = math.prod(self.stages.smallest)
 
     def forward(self, images: Tensor) -> Tensor:
-        x: Tensor = self.layers(functional.pad(images.reshape(-1, *images.shape[-3:]) - 0.5, self.stages.padding))
+        x: Tensor = self.layers(functional.pad(images.reshape(-1, *images.shape[-3:]), self.stages.padding))
         return x.reshape(*images.shape[:-3], self.size)
 
 

@@ -47,6 +47,9 @@ class Dreamer(Algorithm[DreamerSettings]):
         self.model_adam = Adam([*self.policy.model.parameters(), *self.world.parameters()], settings.max_grad_norm)
         self.actor_adam = Adam(self.policy.actor.parameters(), settings.max_grad_norm, BEHAVIOUR_EPS)
         self.critic_adam = Adam(self.critic.parameters(), settings.max_grad_norm, BEHAVIOUR_EPS)
+        self._dream_rows = slice(
+            (settings.sequence_steps - 1) % settings.dream_every_rows, None, settings.dream_every_rows
+        )
         self._latest: Arrays = {}
 
     def prepare(self, windows: Windows, moment: Moment) -> Iterator[Arrays]:
@@ -55,7 +58,7 @@ class Dreamer(Algorithm[DreamerSettings]):
         action_t = windows.take("action", windows.index[:-1])
         arriving = {"reward": r_t, "goes_on": discount_t, "action_before": action_t, "first": valid_t}
         block = {name: np.concatenate([np.zeros_like(x[:1]), x]).swapaxes(0, 1) for name, x in arriving.items()}
-        imagined, uniform = (len(index), settings.n_step, index[0].size), moment.rng.random
+        imagined, uniform = (len(index), settings.n_step, index[0, self._dream_rows].size), moment.rng.random
         action_shape = (*imagined, self.spaces.actions.size)
         block |= windows.observations(index) | {
             "first": ~block["first"],
@@ -87,13 +90,14 @@ class Dreamer(Algorithm[DreamerSettings]):
             batch["learning_rate"] * settings.behaviour_rate_share,
         )
         with torch.set_grad_enabled(by_dynamics):
-            dream = self.world.imagine(policy, states.flatten(0, 1), batch["dream_noise"], noise)
+            dream = self.world.imagine(policy, states[self._dream_rows].flatten(0, 1), batch["dream_noise"], noise)
             v_t, discount_t = self.critic.forward(dream.state[1:]), batch["gamma"] * dream.goes_on
             returns = lambda_returns(dream.reward, discount_t, v_t, settings.return_lambda)  # [H, N]
         visited = dream.state[:-1].detach()
         logits, behaviour = self.critic.logits.forward(visited), policy.behaviour(visited, self.world.allowed(visited))
         with torch.no_grad():
-            start = ((batch["first"] | (batch["goes_on"] > 0)) * batch["weight"] / len(states)).flatten()
+            is_alive = (batch["first"] | (batch["goes_on"] > 0))[self._dream_rows]
+            start = (is_alive * batch["weight"] / len(is_alive)).flatten()
             weight = torch.cat([start[None], discount_t[:-1]]).cumprod(0) / settings.n_step  # the chance to get there
             low, high = weighted_quantiles(returns, start.expand_as(returns), RETURN_QUANTILES)
             self.return_range.lerp_(high - low, RETURN_RANGE_RATE)

@@ -14,6 +14,8 @@ from greenroom.common.policies.spec import NetworkSpec
 from greenroom.common.preprocessing import Tensors
 
 WIDEST_SYMLOG, WIDEST_BIN = 20.0, 1 / 3
+FEWEST_PIXELS = 32 * 32
+"""A smaller image's error counts as if it were enlarged to this, or the divergence would outweigh what it shows."""
 
 
 def two_hot_loss(logits: Tensor, target: Tensor, limit: float) -> Tensor:
@@ -55,10 +57,17 @@ class ImageDecoder(nn.Module):
         self.dense, self.layers = Dense(inputs, math.prod(self.stages.smallest), network.init), nn.Sequential()
         for before, after in pairwise(reversed(self.stages.channels)):
             self.layers.extend([nn.GroupNorm(1, before), nn.SiLU(), nn.ConvTranspose2d(before, after, 4, 2, 1)])
+        with torch.no_grad():  # large errors at the start would make Adam's steps small for long after
+            for parameter in self.layers[-1].parameters():
+                parameter *= 0.1
 
     def forward(self, state: Tensor) -> Tensor:
         images: Tensor = self.layers(self.dense.forward(state).reshape(-1, *self.stages.smallest))
-        return images[..., : self.shape[1], : self.shape[2]].reshape(*state.shape[:-1], *self.shape) + 0.5
+        return images[..., : self.shape[1], : self.shape[2]].reshape(*state.shape[:-1], *self.shape)
+
+    def loss(self, state: Tensor, images: Tensor) -> Tensor:
+        zoom = max(1, FEWEST_PIXELS / math.prod(self.shape[1:]))
+        return zoom * (self.forward(state) - images).square().sum((-3, -2, -1))
 
 
 class Decoder(nn.Module):
@@ -73,8 +82,8 @@ class Decoder(nn.Module):
 
     def loss(self, state: Tensor, inputs: Tensors) -> Tensor:
         """The squared error of each row, over pixels and over the symlog of everything else."""
-        errors = [(decoder.forward(state) - inputs[key]).flatten(-3) for key, decoder in self.images.items()]
+        errors = [decoder.loss(state, inputs[key]) for key, decoder in self.images.items()]
         if self.vectors is not None:
             flat = torch.cat([x for key, x in inputs.items() if key not in self.images], -1)
-            errors.append(self.vectors.forward(state) - symlog(flat))
-        return torch.stack([error.square().sum(-1) for error in errors]).sum(0)
+            errors.append((self.vectors.forward(state) - symlog(flat)).square().sum(-1))
+        return torch.stack(errors).sum(0)
