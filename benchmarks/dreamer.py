@@ -24,23 +24,20 @@ class Trial(NamedTuple):
     steps: int
     goal: str
     settings: dict[str, Any]
-    seeds: tuple[int, ...] = SEEDS[:1]
+    seeds: tuple[int, ...] = SEEDS
     episodes: int = 100
 
 
+CAUGHT = {"stop_at_return": 0.92, "eval_episodes": 100}
+SWUNG_UP = {"stop_at_return": -170}
 TRIALS = [
-    Trial("CartPole-v1", "CartPole-v1", 25_000, "450", {"stop_at_return": 490}, SEEDS),
-    Trial("Pendulum-v1, reinforce", "Pendulum-v1", 25_000, "-250", {"stop_at_return": -170}),
-    Trial(
-        "Pendulum-v1, dynamics", "Pendulum-v1", 25_000, "-250", {"stop_at_return": -170, "actor_gradient": "dynamics"}
-    ),
-    Trial("Catch from pixels", CATCH, 30_000, "0.9", {"stop_at_return": 0.92, "eval_episodes": 100}),
-    Trial(
-        "Catch from pixels, dqn", CATCH, 30_000, "0.9", {"stop_at_return": 0.92, "eval_episodes": 100, "algo": "dqn"}
-    ),
-    Trial(
-        "dm_control cartpole balance", "shimmy:dm_control/cartpole-balance-v0", 50_000, "490 published", {}, episodes=20
-    ),
+    Trial("CartPole-v1", "CartPole-v1", 25_000, "450", {"stop_at_return": 490}),
+    Trial("Pendulum-v1, reinforce", "Pendulum-v1", 25_000, "-250", SWUNG_UP),
+    Trial("Pendulum-v1, dynamics", "Pendulum-v1", 25_000, "-250", SWUNG_UP | {"actor_gradient": "dynamics"}),
+    Trial("Catch from pixels, dreamer", CATCH, 30_000, "0.9", CAUGHT),
+    Trial("Catch from pixels, dqn", CATCH, 30_000, "0.9", CAUGHT | {"algo": "dqn"}),
+    Trial("A cue to remember", "tests/support/probes.py:Cue", 40_000, "1", {"stop_at_return": 1, "eval_episodes": 50}),
+    Trial("dm_control cartpole balance", "shimmy:dm_control/cartpole-balance-v0", 50_000, "490", {}, SEEDS[:1], 20),
 ]
 
 

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from greenroom.common.encoders import Shapes, UserEncoder
-from greenroom.common.layers import MLP
-from greenroom.common.policies.spec import LatentSpec, NetworkSpec
+from greenroom.common.layers import MLP, Dense
+from greenroom.common.policies.spec import Init, LatentSpec, NetworkSpec
 from greenroom.common.preprocessing import Tensors
 
 UNIFORM_MIX = 0.01
@@ -89,6 +89,18 @@ class LatentEncoder(nn.Module):
         return torch.cat(parts, -1)
 
 
+class NormalizedGru(nn.Module):
+    """DreamerV3's cell: one normalised product for all gates, and an update gate that starts mostly shut."""
+
+    def __init__(self, inputs: int, size: int, init: Init) -> None:
+        super().__init__()
+        self.dense, self.norm = Dense(inputs + size, 3 * size, init), nn.LayerNorm(3 * size)
+
+    def forward(self, x: Tensor, h: Tensor) -> Tensor:
+        reset, candidate, update = self.norm.forward(self.dense.forward(torch.cat([x, h], -1))).chunk(3, -1)
+        return torch.lerp(h, (reset.sigmoid() * candidate).tanh(), (update - 1).sigmoid())
+
+
 class StateSpace(nn.Module):
     """A state is `[B, size]`: the GRU's `h`, then the one-hot latents `z`."""
 
@@ -98,12 +110,13 @@ class StateSpace(nn.Module):
         self.size, width = sum(self.parts), network.hidden[-1:]
         self.encoder = UserEncoder(shapes, network.encoder) if network.encoder else LatentEncoder(shapes, network, spec)
         self.entry = MLP(self.parts[1] + action_size, width, network)
-        self.cell = nn.GRUCell(self.entry.size, spec.state_size)
+        self.cell = NormalizedGru(self.entry.size, spec.state_size, network.init)
         self.posterior = MLP(spec.state_size + self.encoder.size, width, network, self.parts[1])
 
     def advance(self, state: Tensor, action: Tensor) -> Tensor:
         """The next `h`."""
         h, z = state.split_with_sizes(self.parts, -1)
+        action = action * self.spec.latents**0.5  # as loud as all the latents together
         return self.cell.forward(self.entry.forward(torch.cat([z, action], -1)), h)
 
     def probabilities(self, outputs: Tensor) -> Tensor:

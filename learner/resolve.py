@@ -72,7 +72,7 @@ def preset(env: str, algo: str) -> dict[str, Any]:
     for env_pattern, tables in _presets().items():
         if fnmatchcase(env.removeprefix("ale_py:"), env_pattern):
             for names, table in tables.items():
-                if names == "*" or algo in names.split():
+                if names == "*" or (algo in names.split()) != names.startswith("not "):
                     values |= table
     return values
 

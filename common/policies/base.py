@@ -110,13 +110,8 @@ class Policy(nn.Module):
         """Each env's action or, with its chance epsilon, a uniformly random one."""
         if exploration is None or exploration.epsilon is None:
             return action
-        actions, envs, epsilon, generator = (
-            self.spec.spaces.actions,
-            len(action),
-            exploration.epsilon,
-            exploration.generator,
-        )
-        chosen = torch.rand(envs, generator=generator) < epsilon
+        actions, envs, generator = self.spec.spaces.actions, len(action), exploration.generator
+        chosen = torch.rand(envs, generator=generator) < exploration.epsilon
         if actions.kind == "box":
             return torch.where(chosen[:, None], 2 * torch.rand(action.shape, generator=generator) - 1, action)
         scores = forbid(torch.rand(envs, sum(actions.counts), generator=generator), mask)

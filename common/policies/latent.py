@@ -14,6 +14,7 @@ from greenroom.common.policies.spec import LatentSpec, PolicySpec
 from greenroom.common.preprocessing import Tensors
 
 STD_RANGE = (0.1, 1.0)
+"""It starts midway. From near 1, clipping would drive the mean to a bound, where tanh leaves it no gradient."""
 
 
 class Behaviour(Protocol):
@@ -97,7 +98,7 @@ class LatentPolicy(Policy):
         if self.actions.counts:
             return Choices(outputs, self.actions.counts, mask)
         mean, spread = outputs.chunk(2, -1)
-        std = STD_RANGE[0] + (STD_RANGE[1] - STD_RANGE[0]) * (spread + 2).sigmoid()
+        std = STD_RANGE[0] + (STD_RANGE[1] - STD_RANGE[0]) * spread.sigmoid()
         return (TanhGaussian if self.output.squashed else BoundedGaussian)(mean, std.log())
 
     def for_model(self, action: Tensor) -> Tensor:
@@ -111,12 +112,8 @@ class LatentPolicy(Policy):
     def forward(
         self, observation: Tensors, first: Tensor, state: Tensors, exploration: Exploration | None = None
     ) -> Decision:
-        (inputs, after), mask, uniform, noise = (
-            self.inputs(observation, first, state),
-            observation.get("mask"),
-            None,
-            None,
-        )
+        inputs, after = self.inputs(observation, first, state)
+        mask, uniform, noise = observation.get("mask"), None, None
         if exploration is not None:
             draw = torch.rand if self.actions.counts else torch.randn
             uniform = torch.rand(len(first), self.output.latents, generator=exploration.generator)

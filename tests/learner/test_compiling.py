@@ -127,9 +127,10 @@ def test_the_settings_that_the_cache_ignores_change_no_graph(algo):
         batch = rig.batch()
         return entry_for(rig.algorithm, "update", batch), trace(rig.algorithm, rig.algorithm.update, batch).graph.code
 
-    changes = {"seed": 7}
-    for key, value in build(algo).plan.algorithm:
-        if any(fnmatchcase(key, pattern) for pattern in HOST_ONLY) and key != "prioritized":
+    changes, settings = {"seed": 7}, build(algo).plan.algorithm
+    left_alone = {"prioritized", *settings.unused()}
+    for key, value in settings:
+        if any(fnmatchcase(key, pattern) for pattern in HOST_ONLY) and key not in left_alone:
             is_whole = isinstance(value, int)
             changes[key] = OTHERS.get(key) or (
                 not value if isinstance(value, bool) else value + 1 if is_whole else value / 2 + 0.01

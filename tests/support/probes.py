@@ -81,6 +81,15 @@ class Cue(Probe):
         return float(ended and self.is_right(action)), ended, False
 
 
+class LopsidedCue(Cue):
+    """One sign comes three times as often, so that each of cue and answer says something of the reward alone."""
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.sign = float(self.np_random.choice([-1, 1, 1, 1]))
+        return np.array([self.shown()], np.float32), {}
+
+
 class Peak(Probe):
     BEST = np.array([0.8, 20.0])
 

@@ -44,7 +44,11 @@ _SMALL = {
 def small(algo, **settings):
     """Settings for a run of a few updates."""
     fields = {*find_algorithm(algo).settings_type.model_fields, "eval_episodes", "steps", "seed", "device"}
-    brief = {"sequence_steps": 5, "n_step": 3, "state_size": 9, "latents": 4, "classes": 6} if algo == "dreamer" else {}
+    brief = (
+        {"sequence_steps": 5, "n_step": 3, "state_size": 9, "latents": 4, "classes": 6, "free_nats": 0}
+        if algo == "dreamer"
+        else {}
+    )
     return {key: value for key, value in _SMALL.items() if key in fields} | brief | settings
 
 

@@ -47,29 +47,25 @@ class Dreamer(Algorithm[DreamerSettings]):
         self.model_adam = Adam([*self.policy.model.parameters(), *self.world.parameters()], settings.max_grad_norm)
         self.actor_adam = Adam(self.policy.actor.parameters(), settings.max_grad_norm, BEHAVIOUR_EPS)
         self.critic_adam = Adam(self.critic.parameters(), settings.max_grad_norm, BEHAVIOUR_EPS)
-        self._dream_rows = slice(
-            (settings.sequence_steps - 1) % settings.dream_every_rows, None, settings.dream_every_rows
-        )
         self._latest: Arrays = {}
 
     def prepare(self, windows: Windows, moment: Moment) -> Iterator[Arrays]:
-        settings, index = self.settings, windows.index.swapaxes(0, 1)  # [updates, T, B]
-        r_t, discount_t, valid_t = windows.transitions(1.0, settings.clip_rewards)
-        action_t = windows.take("action", windows.index[:-1])
-        arriving = {"reward": r_t, "goes_on": discount_t, "action_before": action_t, "first": valid_t}
-        block = {name: np.concatenate([np.zeros_like(x[:1]), x]).swapaxes(0, 1) for name, x in arriving.items()}
-        imagined, uniform = (len(index), settings.n_step, index[0, self._dream_rows].size), moment.rng.random
-        action_shape = (*imagined, self.spaces.actions.size)
-        block |= windows.observations(index) | {
-            "first": ~block["first"],
+        settings, updates, uniform = self.settings, len(windows.starts), moment.rng.random
+        block = _sequences(windows, settings.clip_rewards)
+        has_terminated = ~block["first"] & (block["goes_on"] == 0)
+        rows = (has_terminated + uniform(has_terminated.shape)).argsort(1)[:, : settings.dreams_per_sequence]
+        weight = ~np.take_along_axis(has_terminated, rows, 1) * windows.weight[:, None] / rows.shape[1]
+        dreams = (updates, settings.n_step, rows[0].size)
+        action_noise = uniform if self.spaces.actions.counts else moment.rng.standard_normal
+        block |= {
             "weight": windows.weight,
-            "gamma": np.full(len(index), settings.gamma, np.float32),
-            "latent_noise": uniform((*index.shape, settings.latents), np.float32),
-            "dream_noise": uniform((*imagined, settings.latents), np.float32),
-            "action_noise": uniform(action_shape, np.float32)
-            if self.spaces.actions.counts
-            else moment.normal(*action_shape),
-            "learning_rate": moment.schedule(settings.learning_rate, settings.learning_rate_decay, len(index)),
+            "latent_noise": uniform((*has_terminated.shape, settings.latents), np.float32),
+            "dream_row": rows,
+            "dream_weight": weight.reshape(updates, -1),
+            "dream_noise": uniform((*dreams, settings.latents), np.float32),
+            "action_noise": action_noise((*dreams, self.spaces.actions.size), np.float32),
+            "gamma": np.full(updates, settings.gamma, np.float32),
+            "learning_rate": moment.schedule(settings.learning_rate, settings.learning_rate_decay, updates),
         }
         self._latest = {name: x[-1:].copy() for name, x in block.items()} if self.spaces.has_images else {}
         yield block
@@ -85,21 +81,18 @@ class Dreamer(Algorithm[DreamerSettings]):
     def improve_behaviour(self, states: Tensor, batch: Tensors) -> Tensors:
         """The model is frozen here: gradients may pass through it, and only the actor's and the critic's are taken."""
         settings, policy, noise = self.settings, self.policy, batch["action_noise"]
-        by_dynamics, rate = (
-            settings.actor_gradient == "dynamics",
-            batch["learning_rate"] * settings.behaviour_rate_share,
-        )
+        by_dynamics = settings.actor_gradient == "dynamics"
+        rate = batch["learning_rate"] * settings.behaviour_rate_share
+        starts, share = states.take_along_dim(batch["dream_row"].unsqueeze(-1), 0).flatten(0, 1), batch["dream_weight"]
         with torch.set_grad_enabled(by_dynamics):
-            dream = self.world.imagine(policy, states[self._dream_rows].flatten(0, 1), batch["dream_noise"], noise)
+            dream = self.world.imagine(policy, starts, batch["dream_noise"], noise)
             v_t, discount_t = self.critic.forward(dream.state[1:]), batch["gamma"] * dream.goes_on
             returns = lambda_returns(dream.reward, discount_t, v_t, settings.return_lambda)  # [H, N]
         visited = dream.state[:-1].detach()
         logits, behaviour = self.critic.logits.forward(visited), policy.behaviour(visited, self.world.allowed(visited))
         with torch.no_grad():
-            is_alive = (batch["first"] | (batch["goes_on"] > 0))[self._dream_rows]
-            start = (is_alive * batch["weight"] / len(is_alive)).flatten()
-            weight = torch.cat([start[None], discount_t[:-1]]).cumprod(0) / settings.n_step  # the chance to get there
-            low, high = weighted_quantiles(returns, start.expand_as(returns), RETURN_QUANTILES)
+            weight = torch.cat([share[None], discount_t[:-1]]).cumprod(0) / settings.n_step  # the chance to get there
+            low, high = weighted_quantiles(returns, share.expand_as(returns), RETURN_QUANTILES)
             self.return_range.lerp_(high - low, RETURN_RANGE_RATE)
             value, slow_value = self.critic.mean(logits), self.slow_critic.module.forward(visited)
         advantage, entropy = (returns - value) / self.return_range.clamp_min(1.0), behaviour.entropy(noise)
@@ -117,3 +110,12 @@ class Dreamer(Algorithm[DreamerSettings]):
     def pictures(self) -> Arrays:
         batch = {name: torch.from_numpy(x[0, ...]).to(self.device) for name, x in self._latest.items()}
         return open_loop_pictures(self.policy, self.world, batch) if batch else {}
+
+
+def _sequences(windows: Windows, clip_rewards: bool) -> Arrays:
+    """`[updates, T, B]` observations, each with what led to it. Nothing leads to a sequence's or an episode's first."""
+    r_t, discount_t, valid_t = windows.transitions(1.0, clip_rewards)
+    action_t = windows.take("action", windows.index[:-1])
+    leading = {"reward": r_t, "goes_on": discount_t, "action_before": action_t, "first": valid_t}
+    block = {name: np.concatenate([np.zeros_like(x[:1]), x]).swapaxes(0, 1) for name, x in leading.items()}
+    return block | {"first": ~block["first"]} | windows.observations(windows.index.swapaxes(0, 1))

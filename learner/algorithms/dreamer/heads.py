@@ -59,7 +59,7 @@ class ImageDecoder(nn.Module):
             self.layers.extend([nn.GroupNorm(1, before), nn.SiLU(), nn.ConvTranspose2d(before, after, 4, 2, 1)])
         with torch.no_grad():  # large errors at the start would make Adam's steps small for long after
             for parameter in self.layers[-1].parameters():
-                parameter *= 0.1
+                parameter.mul_(0.1)
 
     def forward(self, state: Tensor) -> Tensor:
         images: Tensor = self.layers(self.dense.forward(state).reshape(-1, *self.stages.smallest))

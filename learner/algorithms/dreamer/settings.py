@@ -7,15 +7,8 @@ from pydantic import Field, model_validator
 from greenroom.common.policies.spec import Activation, Init, LatentSpec, Width
 from greenroom.learner.algorithms.settings import Fraction, NonNegative, Positive, Rate, ReplaySettings, Rows
 
-_PAPER: dict[str, Any] = {
-    "latents": 32,
-    "classes": 32,
-    "bins": 255,
-    "sequence_steps": 64,
-    "column_steps": 128,
-    "dream_every_rows": 1,
-}
-_PAPER |= {"learning_rate": 1e-4, "gamma": 0.997}
+_PAPER: dict[str, Any] = {"latents": 32, "classes": 32, "bins": 255, "learning_rate": 1e-4, "gamma": 0.997}
+_PAPER |= {"sequence_steps": 64, "dreams_per_sequence": 64, "column_steps": 128}
 SIZES: dict[str, dict[str, Any]] = {
     "tiny": {},
     "xs": _PAPER | {"state_size": 256, "conv_channels": 24, "hidden": [256]},
@@ -41,7 +34,7 @@ class DreamerSettings(ReplaySettings):
     """Steps that are imagined before a return bootstraps."""
 
     size: Literal["tiny", "xs", "s", "m", "l", "xl"] = "tiny"
-    """Other defaults for the networks, the sequences, `gamma` and `learning_rate`. From `xs` up they are the paper's."""
+    """Other defaults for the networks, sequences, `gamma` and `learning_rate`. From `xs` up they are the paper's."""
     state_size: Width = 64
     """The width of the GRU."""
     latents: Annotated[int, Field(ge=1, le=1024)] = 12
@@ -54,8 +47,8 @@ class DreamerSettings(ReplaySettings):
     """The points over which rewards and values are predicted, evenly spaced in symlog."""
     sequence_steps: Annotated[int, Field(ge=2, le=65_536)] = 16
     """The rows of each replayed sequence, which are all that the model can learn to remember."""
-    dream_every_rows: Rows = 4
-    """A rollout is imagined from every so many rows of a sequence, counted from its end. Imagining is most of the work."""
+    dreams_per_sequence: Rows = 4
+    """The rows of each sequence, drawn at random, from which a rollout is imagined. Imagining is most of the work."""
     actor_gradient: Literal["reinforce", "dynamics"] = "reinforce"
     """The actor learns from its actions' advantages or, for continuous ones, by backpropagation through the model."""
     behaviour_rate_share: Positive = 0.3

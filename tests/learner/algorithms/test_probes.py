@@ -30,21 +30,16 @@ QUICK = {
     "atoms": 17,
     "quantiles": 8,
 }
+MODEL_FIRST = {"warmup_steps": 400, "steps": 2000, "behaviour_rate_share": 0.2, "entropy_weight": 0.03}
+"""Or Dreamer's actor settles on what a model that has learned nothing yet prefers."""
 
 
 def quick(algo, **more):
     settings = {key: value for key, value in QUICK.items() if key in ALGORITHMS[algo].settings_type.model_fields}
     settings |= {"target_tau": 0.3} if algo in ("sac", "td3", "ddpg") else {}
     settings |= {"sequence_steps": 4, "burn_in_steps": 1, "state_size": 16, "batch_size": 16} if algo == "r2d2" else {}
-    brief = {
-        "sequence_steps": 4,
-        "batch_size": 16,
-        "state_size": 16,
-        "latents": 4,
-        "target_tau": 0.3,
-        "behaviour_rate_share": 1,
-    }
-    settings |= brief if algo == "dreamer" else {}
+    brief = {"sequence_steps": 3, "state_size": 16, "latents": 4, "target_tau": 0.3, "behaviour_rate_share": 1}
+    settings |= brief | {"free_nats": 0} if algo == "dreamer" else {}  # all that a probe shows is less than a nat
     return settings | {"steps": 5000 if algo in FRESH else 1200} | more
 
 
@@ -121,6 +116,7 @@ def test_the_wrong_value_appears_if_a_time_limit_counts_as_terminal():
 def test_the_best_arm_depends_on_the_observation(algo):
     env = partial(probes.Arms, continuous=algo not in DISCRETE)
     explore = {"exploration_noise": 1.0} if algo in ("td3", "ddpg") else {}
+    explore |= MODEL_FIRST if algo == "dreamer" else {}
     run = greenroom.train(env, algo, seed=1, quiet=True, device="cpu", **quick(algo, **explore))
     assert run.summary["final_return"] == 1
 
@@ -135,6 +131,7 @@ def test_the_peak_is_found_off_centre_between_uneven_bounds(algo):
         else {}
     )
     more |= {"exploration_noise": 0.5, "hidden": [32, 32]} if algo in ("td3", "ddpg") else {}
+    more |= MODEL_FIRST | {"steps": 3000, "entropy_weight": 0.003} if algo == "dreamer" else {}
     run = greenroom.train(probes.Peak, algo, actors=0, seed=1, quiet=True, device="cpu", **quick(algo, **more))
     action = greenroom.load(run.dir, "last")([0.0])
     assert np.abs((action - probes.Peak.BEST) / [1, 40]).max() < 0.1

@@ -27,7 +27,7 @@ OTHER = {
     "behaviour_rate_share": 1.0,
     "bins": 9,
     "classes": 3,
-    "dream_every_rows": 1,
+    "dreams_per_sequence": 1,
     "dynamics_weight": 2.0,
     "free_nats": 99.0,
     "latents": 2,
