@@ -104,3 +104,12 @@ def test_code_that_a_lone_file_names_is_not_run_unasked():
     with pytest.raises(UsageError, match="encoder is code"):
         warm_up_only(far, file)
     assert greenroom.train(far, actors=0, init_from=file, encoder=encoder, **small("dqn")).summary["updates"]
+
+
+def test_dreamer_passes_on_its_sizes_and_its_whole_model():
+    old = train_briefly(continuous, "dreamer", actor_gradient="dynamics", bins=9)
+    before, after = state(old), state(warm_up_only(continuous, old.dir))
+    learned = [name for name in before if name.startswith(("policy.", "world.", "critic."))]
+    assert any(name.startswith("world.prior") for name in learned)
+    for name in learned:
+        np.testing.assert_allclose(after[name], before[name], 1e-6)

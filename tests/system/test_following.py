@@ -12,6 +12,7 @@ import subprocess
 import sys
 import termios
 from contextlib import closing, contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 
 import grpc
@@ -230,3 +231,24 @@ def test_status_watch_draws_the_run_in_a_terminal_of_80_columns_until_it_ends(pr
     assert text.count("dqn on CartPole-v1, cpu: finished") == text.count("Evaluation ") == 1
     for words in ("of 8,000 steps", "updates a step (set to 0.125)", "replay holds", "policy lag", "1 live", "█"):
         assert words in text
+
+
+def test_dreamer_is_followed_through_a_kill_and_a_resume_and_its_file_remembers_as_the_follower_does(
+    processes, address
+):
+    observations = np.random.default_rng(0).normal(size=(6, 3))
+    learner = train(processes, address, env="Pendulum-v1", algo="dreamer")
+    with greenroom.follow(address, timeout=120) as policy:
+        policy.wait_for(policy.version + 2, timeout=120)
+        acknowledged = wait_for_status("run", lambda status: status.updates).env_steps
+        learner.process.kill()
+        wait_until(lambda: not policy.connected)
+        steps = f"--steps={acknowledged + 600}"
+        processes.start("train", "--resume", "--run-dir=run", f"--bind={address}", steps).ends_with(0)
+        saved = greenroom.load("run", "last")
+        policy.wait_for(saved.version)
+        actions = np.array([policy(x) for x in observations])
+    assert json.loads(Path("run/summary.json").read_text())["env_steps"] >= acknowledged + 600
+    np.testing.assert_array_equal([saved(x) for x in observations], actions)
+    saved.reset()
+    assert saved(observations[-1]) != actions[-1]
