@@ -1,4 +1,4 @@
-"""How few steps Dreamer needs, over real sockets: `python -m benchmarks.dreamer [WORD...]`, or `speed`.
+"""How few steps Dreamer needs, over real sockets: `python -m benchmarks.dreamer [WORD...]`, `chain` or `speed`.
 
 Words select the trials whose names contain them all.
 """
@@ -9,6 +9,7 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import greenroom
@@ -16,6 +17,7 @@ from benchmarks.ledger import Ledger, Row
 from benchmarks.rigs import recording_trainer
 from benchmarks.tasks import CATCH, SEEDS
 from docs.tables import DOCS
+from tests.support.dreams import dreamt_chain
 
 
 class Trial(NamedTuple):
@@ -28,13 +30,15 @@ class Trial(NamedTuple):
     episodes: int = 100
 
 
+CHAIN_STEPS = 5_000
 CAUGHT = {"stop_at_return": 0.92, "eval_episodes": 100}
 SWUNG_UP = {"stop_at_return": -170}
 TRIALS = [
     Trial("CartPole-v1", "CartPole-v1", 25_000, "450", {"stop_at_return": 490}),
     Trial("Pendulum-v1, reinforce", "Pendulum-v1", 25_000, "-250", SWUNG_UP),
     Trial("Pendulum-v1, dynamics", "Pendulum-v1", 25_000, "-250", SWUNG_UP | {"actor_gradient": "dynamics"}),
-    Trial("Catch from pixels, dreamer", CATCH, 30_000, "0.9", CAUGHT),
+    Trial("Catch from pixels, defaults", CATCH, 30_000, "0.9", CAUGHT, SEEDS[:1]),
+    Trial("Catch from pixels, entropy_weight=0.03", CATCH, 30_000, "0.9", CAUGHT | {"entropy_weight": 0.03}),
     Trial("Catch from pixels, dqn", CATCH, 30_000, "0.9", CAUGHT | {"algo": "dqn"}),
     Trial("A cue to remember", "tests/support/probes.py:Cue", 40_000, "1", {"stop_at_return": 1, "eval_episodes": 50}),
     Trial("dm_control cartpole balance", "shimmy:dm_control/cartpole-balance-v0", 50_000, "490", {}, SEEDS[:1], 20),
@@ -66,6 +70,14 @@ def save_last_picture(folder: str) -> None:
     (DOCS / "open_loop.png").write_bytes(event.tensor_proto.string_val[2])
 
 
+def chain(seed: int) -> Row:
+    with tempfile.TemporaryDirectory() as folder:
+        settings: dict[str, Any] = {"steps": CHAIN_STEPS, "seed": seed, "compile": "off", "eval_every_steps": 0}
+        greenroom.train("tests/support/probes.py:Chain", "dreamer", actors=1, run_dir=folder, quiet=True, **settings)
+        rewards, goes_on = dreamt_chain(Path(folder))
+    return {"rewards": [round(x, 2) for x in rewards], "goes_on": [round(x, 2) for x in goes_on]}
+
+
 def speed() -> Row:
     """The default size on CartPole, on one thread, with the two forms taking turns."""
     import torch
@@ -94,6 +106,8 @@ def main(words: list[str]) -> None:
     ledger = Ledger("dreamer")
     if all(word == "speed" for word in words) and not ledger.rows(trial="speed"):
         ledger.add({"trial": "speed"} | speed())
+    if all(word == "chain" for word in words) and not ledger.rows(trial="chain"):
+        ledger.add({"trial": "chain", "seed": SEEDS[0]} | chain(SEEDS[0]))
     for trial in (trial for trial in TRIALS if all(word in trial.name for word in words)):
         for seed in (seed for seed in trial.seeds if not ledger.rows(trial=trial.name, seed=seed)):
             with ProcessPoolExecutor(1, get_context("spawn")) as fresh:  # so that the peak memory is this run's

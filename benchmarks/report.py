@@ -4,7 +4,7 @@ from statistics import median
 
 from matplotlib.figure import Figure
 
-from benchmarks.dreamer import TRIALS
+from benchmarks.dreamer import CHAIN_STEPS, TRIALS
 from benchmarks.ledger import Ledger, Row
 from benchmarks.tasks import TASKS, Task
 from docs.tables import DOCS, filled, table
@@ -76,6 +76,12 @@ def dreamer() -> str:
         for x in Ledger("dreamer").rows(trial=trial.name)
     ]
     text = table(("Task", "Seed", "Steps", "Score", "Goal", "Minutes", "Learner's peak memory"), lines)
+    for x in Ledger("dreamer").rows(trial="chain"):
+        text += (
+            f"\n\nA chain of four steps pays 0, 2, -1 and 5, and ends. After {CHAIN_STEPS:,} steps, from the first "
+            f"observation alone, Dreamer imagines rewards of {', '.join(map(str, x['rewards']))} and chances of "
+            f"going on of {', '.join(map(str, x['goes_on']))} (medians of 64 rollouts, seed {x['seed']})."
+        )
     for x in Ledger("dreamer").rows(trial="speed"):
         text += (
             f"\n\nOn one thread, the default size makes {median(x['eager']):g} updates a second eagerly and "

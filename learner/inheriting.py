@@ -14,6 +14,7 @@ from greenroom.common.policies.spec import LatentSpec, PolicySpec, QValuesSpec
 from greenroom.common.snapshots import Snapshot
 from greenroom.common.sources import find_snapshot
 from greenroom.common.spaces import Arrays, Spaces
+from greenroom.learner.algorithms.dreamer.settings import shape_settings
 from greenroom.learner.algorithms.optimize import Adam, Target
 from greenroom.learner.algorithms.registry import ALGORITHMS, find_algorithm
 from greenroom.learner.checkpoints import Checkpoint, newest_checkpoint
@@ -56,10 +57,10 @@ class Inheritance:
             shape |= {"return_range": None if support is None else support[[0, -1]].tolist()}
             if "final_epsilon" in fields:  # or annealing would begin by acting at random
                 shape["initial_epsilon"] = given.get("final_epsilon", fields["final_epsilon"].default)
-        if isinstance(spec.output, LatentSpec):
-            shape |= spec.output.model_dump() | {"actor_gradient": "dynamics" if spec.output.squashed else None}
         if self.checkpoint is not None and algo == info.algo:
-            shape |= {key: self.checkpoint.info.config.get(key) for key in ("twin_critics", "bins")}
+            shape |= {key: self.checkpoint.info.config.get(key) for key in ("twin_critics", "bins", "size")}
+        if isinstance(spec.output, LatentSpec):
+            shape = shape_settings(spec.output, shape, given)
         return {key: x for key, x in shape.items() if key in fields and x is not None} | given | {"algo": algo}
 
     def check_spaces(self, spaces: Spaces) -> None:

@@ -1,38 +1,22 @@
 """What SAC, TD3 and DDPG share: critics of continuous actions, and the settings that go with them."""
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from greenroom.common.encoders import Shapes, build_encoder
-from greenroom.common.errors import UsageError
 from greenroom.common.layers import Ensemble
 from greenroom.common.policies.spec import NetworkSpec
 from greenroom.common.preprocessing import Tensors
-from greenroom.common.spaces import Spaces
 from greenroom.learner.algorithms.diagnostics import q_range
-from greenroom.learner.algorithms.settings import Hidden, Positive, Rate, ReplaySettings, Rows
+from greenroom.learner.algorithms.settings import Hidden, RangedSettings, Rate, Rows
 
 
-class ContinuousSettings(ReplaySettings):
+class ContinuousSettings(RangedSettings):
     hidden: Hidden = (256, 256)
     batch_size: Rows = 256
 
     target_tau: Rate = 0.005
     """The part of the way to the online networks that their targets move at each update."""
-    action_limit: Positive | None = None
-    """Act within plus or minus this, where the action space is wider or has no bounds."""
-
-    def check_bounds(self, spaces: Spaces) -> None:
-        if not spaces.actions.bounded(self.action_limit).all():
-            raise UsageError(
-                f"This algorithm spreads its actions over their whole range, and the env's is {spaces.actions}. "
-                "Give the range that matters, as in --set action_limit=1, or use --algo ppo."
-            )
-        if (np.equal(*spaces.actions.bounds(self.action_limit)) & np.less(*spaces.actions.bounds())).any():
-            raise UsageError(
-                f"action_limit={self.action_limit:g} leaves no room in the env's {spaces.actions}. Raise it."
-            )
 
 
 class Critics(nn.Module):

@@ -2,10 +2,13 @@
 
 from typing import Annotated, Any, NamedTuple
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from greenroom.common.chunks import MAX_COLUMNS
+from greenroom.common.errors import UsageError
 from greenroom.common.policies.spec import Activation, Init, NetworkSpec, Width
+from greenroom.common.spaces import Spaces
 
 Count = Annotated[int, Field(ge=1, le=10**15)]
 CountOrZero = Annotated[int, Field(ge=0, le=10**15)]
@@ -98,6 +101,26 @@ class ReplaySettings(AlgorithmSettings):
 
     def unused(self) -> dict[str, str]:
         return {} if self.prioritized else dict.fromkeys(("priority_alpha", "priority_beta"), "prioritized=false")
+
+
+class RangedSettings(ReplaySettings):
+    """For an algorithm whose continuous actions are confined to a range."""
+
+    action_limit: Positive | None = None
+    """Act within plus or minus this, where the action space is wider or has no bounds."""
+
+    def check_bounds(self, spaces: Spaces) -> None:
+        if spaces.actions.kind != "box" and self.action_limit:
+            raise UsageError("action_limit has no effect on discrete actions. Leave it out.")
+        if not spaces.actions.bounded(self.action_limit).all():
+            raise UsageError(
+                f"This algorithm spreads its actions over their whole range, and the env's is {spaces.actions}. "
+                "Give the range that matters, as in --set action_limit=1, or use --algo ppo."
+            )
+        if (np.equal(*spaces.actions.bounds(self.action_limit)) & np.less(*spaces.actions.bounds())).any():
+            raise UsageError(
+                f"action_limit={self.action_limit:g} leaves no room in the env's {spaces.actions}. Raise it."
+            )
 
 
 class RolloutSettings(AlgorithmSettings):

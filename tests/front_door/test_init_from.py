@@ -113,3 +113,11 @@ def test_dreamer_passes_on_its_sizes_and_its_whole_model():
     assert any(name.startswith("world.prior") for name in learned)
     for name in learned:
         np.testing.assert_allclose(after[name], before[name], 1e-6)
+
+
+def test_dreamers_size_is_passed_on_with_its_defaults_and_another_is_refused():
+    old = warm_up_only(continuous, None, algo="dreamer", size="xs", envs_per_actor=1)
+    new = warm_up_only(continuous, old.dir / "last.safetensors", envs_per_actor=1)
+    assert newest_checkpoint(new.dir, print).info.config.items() >= {"size": "xs", "gamma": 0.997, "bins": 255}.items()
+    with pytest.raises(UsageError, match="latents is 32, and this run's is 12"):
+        warm_up_only(continuous, old.dir, size="tiny")

@@ -161,7 +161,7 @@ def test_check_lists_an_envs_problems(capsys):
         "no usable bounds",
         "starts differently",
         "6 found",
-        "a2c, ppo, impala, dreamer; by",
+        "a2c, ppo, impala; by",
         "ppo made 1",
     ]:
         assert text in out

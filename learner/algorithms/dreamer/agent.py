@@ -1,6 +1,7 @@
 """The update: fit the model to replayed sequences, then improve the actor and the critic on what it imagines."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import torch
@@ -37,9 +38,11 @@ class Dreamer(Algorithm[DreamerSettings]):
         super().__init__(settings, spaces, device)
         if settings.actor_gradient == "dynamics" and spaces.actions.kind != "box":
             raise UsageError("actor_gradient=dynamics needs continuous actions. Leave it out.")
+        settings.check_bounds(spaces)
         network, output = settings.network(), settings.output()
         self.window = Window(length=settings.sequence_steps)
-        self.policy = LatentPolicy(PolicySpec(spaces=spaces, network=network, output=output), output).to(device)
+        spec = PolicySpec(spaces=spaces, network=network, output=output, action_limit=settings.action_limit)
+        self.policy = LatentPolicy(spec, output).to(device)
         self.world = World(self.policy, settings).to(device)
         self.critic = TwoHot(self.policy.model.size, network, settings.bins).to(device)
         self.slow_critic = Target(self.critic)
@@ -82,7 +85,6 @@ class Dreamer(Algorithm[DreamerSettings]):
         """The model is frozen here: gradients may pass through it, and only the actor's and the critic's are taken."""
         settings, policy, noise = self.settings, self.policy, batch["action_noise"]
         by_dynamics = settings.actor_gradient == "dynamics"
-        rate = batch["learning_rate"] * settings.behaviour_rate_share
         starts, share = states.take_along_dim(batch["dream_row"].unsqueeze(-1), 0).flatten(0, 1), batch["dream_weight"]
         with torch.set_grad_enabled(by_dynamics):
             dream = self.world.imagine(policy, starts, batch["dream_noise"], noise)
@@ -101,10 +103,18 @@ class Dreamer(Algorithm[DreamerSettings]):
         policy_loss = -((gain + settings.entropy_weight * entropy) * weight).sum()
         critic_loss = ((self.critic.loss(logits, returns) + self.critic.loss(logits, slow_value)) * weight).sum()
         results = {"policy_loss": policy_loss.detach(), "critic_loss": critic_loss.detach()} | q_range(value)
-        results["policy_grad_norm"] = self.actor_adam.step(policy_loss, rate)
-        self.critic_adam.step(critic_loss, rate)
+        results["policy_grad_norm"] = self.actor_adam.step(
+            policy_loss, batch["learning_rate"] * settings.actor_rate_share
+        )
+        self.critic_adam.step(critic_loss, batch["learning_rate"])
         self.slow_critic.follow(settings.target_tau)
         return results | {"entropy": entropy.detach().mean(), "log_prob": log_prob.detach().mean()}
+
+    def warnings(self, metrics: Mapping[str, float]) -> list[str]:
+        reach = math.expm1(self.critic.limit)
+        if max(metrics.get("q_max", 0), -metrics.get("q_min", 0)) < reach / 2:
+            return []
+        return [f"Values are nearing ±{reach:,.0f}, the most that can be predicted. Raise bins, or scale rewards down."]
 
     @torch.no_grad()
     def pictures(self) -> Arrays:

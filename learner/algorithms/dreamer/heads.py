@@ -14,8 +14,8 @@ from greenroom.common.policies.spec import NetworkSpec
 from greenroom.common.preprocessing import Tensors
 
 WIDEST_SYMLOG, WIDEST_BIN = 20.0, 1 / 3
-FEWEST_PIXELS = 32 * 32
-"""A smaller image's error counts as if it were enlarged to this, or the divergence would outweigh what it shows."""
+FEWEST_PIXELS, FEWEST_NUMBERS = 32 * 32, 48
+"""A smaller image's or vector's error counts as if it had so many, or the divergence would outweigh what it shows."""
 
 
 def two_hot_loss(logits: Tensor, target: Tensor, limit: float) -> Tensor:
@@ -85,5 +85,6 @@ class Decoder(nn.Module):
         errors = [decoder.loss(state, inputs[key]) for key, decoder in self.images.items()]
         if self.vectors is not None:
             flat = torch.cat([x for key, x in inputs.items() if key not in self.images], -1)
-            errors.append((self.vectors.forward(state) - symlog(flat)).square().sum(-1))
+            zoom = max(1, FEWEST_NUMBERS / flat.shape[-1])
+            errors.append(zoom * (self.vectors.forward(state) - symlog(flat)).square().sum(-1))
         return torch.stack(errors).sum(0)

@@ -5,10 +5,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from greenroom.common.policies.spec import Activation, Init, LatentSpec, Width
-from greenroom.learner.algorithms.settings import Fraction, NonNegative, Positive, Rate, ReplaySettings, Rows
+from greenroom.learner.algorithms.settings import Fraction, NonNegative, Positive, RangedSettings, Rate, Rows
 
 _PAPER: dict[str, Any] = {"latents": 32, "classes": 32, "bins": 255, "learning_rate": 1e-4, "gamma": 0.997}
 _PAPER |= {"sequence_steps": 64, "dreams_per_sequence": 64, "column_steps": 128}
+_PAPER |= {"learning_rate_decay": 0.0, "target_tau": 0.02}
 SIZES: dict[str, dict[str, Any]] = {
     "tiny": {},
     "xs": _PAPER | {"state_size": 256, "conv_channels": 24, "hidden": [256]},
@@ -19,12 +20,13 @@ SIZES: dict[str, dict[str, Any]] = {
 }
 
 
-class DreamerSettings(ReplaySettings):
+class DreamerSettings(RangedSettings):
     hidden: Annotated[tuple[Width, ...], Field(min_length=1, max_length=16)] = (64, 64)
     activation: Activation = "silu"
     layer_norm: bool = True
     init: Init = "xavier"
     learning_rate: Positive = 2e-3
+    learning_rate_decay: Fraction = 0.9
     max_grad_norm: Positive | None = 100.0
     batch_size: Rows = 16
     updates_per_step: Annotated[float, Field(ge=1e-6, le=1e4)] = 0.125
@@ -34,7 +36,7 @@ class DreamerSettings(ReplaySettings):
     """Steps that are imagined before a return bootstraps."""
 
     size: Literal["tiny", "xs", "s", "m", "l", "xl"] = "tiny"
-    """Other defaults for the networks, sequences, `gamma` and `learning_rate`. From `xs` up they are the paper's."""
+    """Other defaults for the networks, the sequences and the rates. From `xs` up they are the paper's."""
     state_size: Width = 64
     """The width of the GRU."""
     latents: Annotated[int, Field(ge=1, le=1024)] = 12
@@ -44,15 +46,15 @@ class DreamerSettings(ReplaySettings):
     conv_channels: Annotated[int, Field(ge=1, le=1024)] = 16
     """The channels after an image's first convolution. Each later one doubles them."""
     bins: Annotated[int, Field(ge=3, le=1023)] = 63
-    """The points over which rewards and values are predicted, evenly spaced in symlog."""
+    """The points in symlog over which rewards and values are predicted. 63 reach ±30,000, and 121 ±480 million."""
     sequence_steps: Annotated[int, Field(ge=2, le=65_536)] = 16
     """The rows of each replayed sequence, which are all that the model can learn to remember."""
     dreams_per_sequence: Rows = 4
     """The rows of each sequence, drawn at random, from which a rollout is imagined. Imagining is most of the work."""
     actor_gradient: Literal["reinforce", "dynamics"] = "reinforce"
     """The actor learns from its actions' advantages or, for continuous ones, by backpropagation through the model."""
-    behaviour_rate_share: Positive = 0.3
-    """The actor's and the critic's learning rate, as a share of the model's."""
+    actor_rate_share: Positive = 0.3
+    """The actor's learning rate, as a share of the model's and the critic's."""
     return_lambda: Fraction = 0.95
     """How far imagined returns lean on rewards and not on the critic."""
     entropy_weight: NonNegative = 3e-4
@@ -63,7 +65,7 @@ class DreamerSettings(ReplaySettings):
     """The weight of the divergence in teaching the prior."""
     representation_weight: NonNegative = 0.1
     """The weight of the divergence in making the posterior predictable."""
-    target_tau: Rate = 0.02
+    target_tau: Rate = 0.2
     """The part of the way to the critic that its slow copy moves at each update."""
 
     @model_validator(mode="before")
@@ -75,6 +77,11 @@ class DreamerSettings(ReplaySettings):
     def _fits_the_replay(self) -> Self:
         if self.replay_capacity is not None and self.replay_capacity < self.sequence_steps:
             raise ValueError(f"a sequence of {self.sequence_steps:,} steps does not fit replay_capacity. Raise that")
+        if (needed := self.sequence_steps * self.envs_per_actor) > self.warmup_steps:
+            raise ValueError(
+                f"after the warm-up, replay would hold no whole sequence of {self.sequence_steps:,} steps. "
+                f"Set warmup_steps={needed} or more, or lower sequence_steps"
+            )
         return self
 
     def network(self, **more: Any) -> Any:
@@ -83,3 +90,12 @@ class DreamerSettings(ReplaySettings):
     def output(self) -> LatentSpec:
         sizes = {key: getattr(self, key) for key in ("state_size", "latents", "classes", "conv_channels")}
         return LatentSpec(squashed=self.actor_gradient == "dynamics", **sizes)
+
+
+def shape_settings(output: LatentSpec, known: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """The `known` settings of a trained policy, with its model's. A `size` that is given decides its own."""
+    shape = known | output.model_dump() | {"actor_gradient": "dynamics" if output.squashed else None}
+    if "size" in given:
+        return {key: x for key, x in shape.items() if key not in SIZES["xs"]}
+    alike = (name for name, x in SIZES.items() if all(x.get(key) == shape[key] for key in ("state_size", "latents")))
+    return shape | {"size": known.get("size") or next(alike, None)}

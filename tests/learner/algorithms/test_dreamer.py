@@ -22,7 +22,8 @@ from greenroom.learner.algorithms.dreamer.world import balanced_divergence
 from greenroom.learner.algorithms.returns import lambda_returns, weighted_quantiles
 from support import probes
 from support.cases import build
-from support.envs import Sampled
+from support.dreams import dreamt_chain
+from support.envs import Masked, Sampled
 from support.meta_device import META
 from support.rig import Rig, changed, small, train_briefly
 
@@ -97,6 +98,76 @@ def test_imagination_trains_the_actor_and_the_critic_and_gives_the_model_no_grad
     assert len(heard) == len(model)
 
 
+def behaviour_metrics(prepare, **changes):
+    """Of one update of the actor and the critic, from a fixed start that `prepare` may alter."""
+    rig = build("dreamer", entropy_weight=0)
+    dreamer, batch = rig.algorithm, rig.batch()
+    with torch.no_grad():
+        dreamer.world.reward.logits.dense2.weight *= 300  # so that what is imagined matters
+        prepare(dreamer)
+        states = dreamer.world.losses(dreamer.policy, batch)[0]
+    return dreamer.improve_behaviour(states, batch | {name: change(batch[name]) for name, change in changes.items()})
+
+
+def test_advantages_are_divided_by_the_range_of_returns():
+    narrow, wide = (behaviour_metrics(lambda x, size=size: x.return_range.fill_(size)) for size in (1e5, 4e5))
+    assert narrow["policy_grad_norm"] / wide["policy_grad_norm"] == pytest.approx(4, rel=0.01)
+
+
+@pytest.mark.parametrize(("logit", "matters"), [(-99.0, False), (99.0, True)])
+def test_what_is_imagined_after_an_episodes_end_counts_for_nothing(logit, matters):
+    def prepare(dreamer):
+        dreamer.world.goes_on.dense2.bias.fill_(logit)
+
+    one, other = (
+        behaviour_metrics(prepare, dream_noise=f) for f in (lambda x: x, lambda x: torch.cat([x[:1], 1 - x[1:]]))
+    )
+    for name in ("policy_loss", "critic_loss"):
+        assert (one[name] != other[name]) == matters
+
+
+def test_the_mask_is_learned_and_imagination_obeys_it():
+    rig = Rig(Masked, "dreamer", **small("dreamer"))
+    world, policy, batch = rig.algorithm.world, rig.algorithm.policy, rig.batch()
+    with torch.no_grad():
+        world.mask.dense2.bias.copy_(tensor([99.0, -99, 99, -99]))
+        states, parts = world.losses(policy, batch)
+        dream = world.imagine(policy, states[0], torch.rand(9, len(states[0]), 4), torch.rand(9, len(states[0]), 1))
+    assert set(dream.action.argmax(-1).flatten().tolist()) == {0, 2}
+    wrong = (batch["mask"] != tensor([True, False, True, False])).sum(-1)
+    torch.testing.assert_close(parts["mask_loss"] / 99, wrong.float(), atol=0.2, rtol=0)
+
+
+def test_a_picture_has_the_real_frames_above_the_decoders():
+    white = gym.spaces.Box(0, 255, (40, 40, 1), np.uint8)
+    rig = Rig(
+        lambda: gym.wrappers.TransformObservation(Sampled(white), lambda x: x * 0 + 255, white),
+        "dreamer",
+        **small("dreamer"),
+    )
+    rig.batch()
+    for parameter in rig.algorithm.world.decoder.parameters():
+        parameter.data.zero_()
+    (sheet,) = rig.algorithm.pictures().values()
+    assert sheet[20::42, 20, 0].tolist() == [255, 0] * 4
+
+
+def test_it_warns_when_values_near_the_last_bin():
+    warnings = build("dreamer").algorithm.warnings
+    assert not warnings({"q_min": -9_000, "q_max": 9_000})
+    assert "±30,73" in warnings({"q_min": -20_000, "q_max": 0})[0]
+
+
+def test_unbounded_actions_need_a_limit_and_then_fill_it():
+    def env():
+        return Sampled(action_space=gym.spaces.Box(-np.inf, np.inf, (1,)))
+
+    with pytest.raises(UsageError, match="action_limit"):
+        train_briefly(env, "dreamer")
+    scale = Rig(env, "dreamer", **small("dreamer", action_limit=5)).acting.scale
+    assert scale(tensor([[-1.0], [1.0]])).tolist() == [[-5], [5]]
+
+
 def test_the_learner_reaches_the_states_that_the_actor_was_in():
     rig = Rig(Sampled, "dreamer", **small("dreamer", sequence_steps=8, batch_size=64))
     batch, policy = rig.batch(), rig.algorithm.policy
@@ -104,7 +175,9 @@ def test_the_learner_reaches_the_states_that_the_actor_was_in():
         memory, first, expected = policy.initial_state(64), batch["first"], []
         for time in range(8):
             memory["latent"][:, policy.model.size :] = policy.for_model(batch["action_before"][time])
-            memory = policy({"obs0": batch["obs0"][time]}, first[time], memory).state
+            action, _, memory = policy({"obs0": batch["obs0"][time]}, first[time], memory)
+            assert memory["latent"][:, policy.model.size :].argmax(-1).tolist() == action.tolist()
+            assert memory["latent"][:, policy.model.size :].sum(-1).tolist() == [1] * 64
             expected.append(memory["latent"][:, : policy.model.size].clone())
         greedy = batch | {"latent_noise": type("NoNoise", (), {"unbind": lambda self: [None] * 8})()}
         states, _ = rig.algorithm.world.observe(policy, greedy, policy.preprocess(batch))
@@ -114,17 +187,10 @@ def test_the_learner_reaches_the_states_that_the_actor_was_in():
 
 @pytest.mark.slow
 def test_it_imagines_a_chains_rewards_and_its_end():
-    rig = Rig(probes.Chain, "dreamer", steps=3000, free_nats=0, **QUICK).run()
-    policy, world = rig.algorithm.policy, rig.algorithm.world
-    with torch.no_grad():
-        start = policy({"obs0": torch.zeros(1, 1)}, tensor([True]), policy.initial_state(1)).state["latent"]
-        dream = world.imagine(
-            policy,
-            start[:, : policy.model.size].expand(64, -1),
-            *torch.rand(4, 64, 5, generator=torch.Generator().manual_seed(0)).split([4, 1], -1),
-        )
-    assert dream.reward.median(1).values.tolist() == pytest.approx(probes.Chain.REWARDS, rel=0.15, abs=0.1)
-    assert dream.goes_on.median(1).values.tolist() == pytest.approx([1, 1, 1, 0], abs=0.1)
+    run = greenroom.train(probes.Chain, "dreamer", actors=0, seed=1, quiet=True, steps=3000, compile="off", **QUICK)
+    rewards, goes_on = dreamt_chain(run.dir)
+    assert rewards == pytest.approx(probes.Chain.REWARDS, rel=0.15, abs=0.15)
+    assert goes_on == pytest.approx([1, 1, 1, 0], abs=0.1)
 
 
 @pytest.mark.slow
@@ -156,6 +222,8 @@ def test_the_largest_size_is_the_papers():
     ("settings", "message"),
     [
         ({"sequence_steps": 99, "replay_capacity": 50}, "does not fit replay_capacity"),
+        ({"sequence_steps": 400}, "no whole sequence of 400 steps. Set warmup_steps=800"),
+        ({"action_limit": 1}, "no effect on discrete"),
         ({"actor_gradient": "dynamics"}, "needs continuous"),
     ],
 )

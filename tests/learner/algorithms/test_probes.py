@@ -30,7 +30,7 @@ QUICK = {
     "atoms": 17,
     "quantiles": 8,
 }
-MODEL_FIRST = {"warmup_steps": 400, "steps": 2000, "behaviour_rate_share": 0.2, "entropy_weight": 0.03}
+MODEL_FIRST = {"warmup_steps": 400, "steps": 2000, "actor_rate_share": 0.2, "entropy_weight": 0.03}
 """Or Dreamer's actor settles on what a model that has learned nothing yet prefers."""
 
 
@@ -38,7 +38,7 @@ def quick(algo, **more):
     settings = {key: value for key, value in QUICK.items() if key in ALGORITHMS[algo].settings_type.model_fields}
     settings |= {"target_tau": 0.3} if algo in ("sac", "td3", "ddpg") else {}
     settings |= {"sequence_steps": 4, "burn_in_steps": 1, "state_size": 16, "batch_size": 16} if algo == "r2d2" else {}
-    brief = {"sequence_steps": 3, "state_size": 16, "latents": 4, "target_tau": 0.3, "behaviour_rate_share": 1}
+    brief = {"sequence_steps": 3, "state_size": 16, "latents": 4, "target_tau": 0.3, "actor_rate_share": 1}
     settings |= brief | {"free_nats": 0} if algo == "dreamer" else {}  # all that a probe shows is less than a nat
     return settings | {"steps": 5000 if algo in FRESH else 1200} | more
 

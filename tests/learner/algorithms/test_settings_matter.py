@@ -24,7 +24,7 @@ BASE = {
 OTHER = {
     "activation": "elu",
     "actor_gradient": "dynamics",
-    "behaviour_rate_share": 1.0,
+    "actor_rate_share": 1.0,
     "bins": 9,
     "classes": 3,
     "dreams_per_sequence": 1,
