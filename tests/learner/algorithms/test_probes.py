@@ -131,7 +131,7 @@ def test_the_peak_is_found_off_centre_between_uneven_bounds(algo):
         else {}
     )
     more |= {"exploration_noise": 0.5, "hidden": [32, 32]} if algo in ("td3", "ddpg") else {}
-    more |= MODEL_FIRST | {"steps": 3000, "entropy_weight": 0.003} if algo == "dreamer" else {}
+    more |= MODEL_FIRST | {"steps": 4000, "entropy_weight": 3e-4, "actor_rate_share": 0.1} if algo == "dreamer" else {}
     run = greenroom.train(probes.Peak, algo, actors=0, seed=1, quiet=True, device="cpu", **quick(algo, **more))
     action = greenroom.load(run.dir, "last")([0.0])
     assert np.abs((action - probes.Peak.BEST) / [1, 40]).max() < 0.1
