@@ -32,13 +32,15 @@ class Trial(NamedTuple):
 
 CHAIN_STEPS = 5_000
 CAUGHT = {"stop_at_return": 0.92, "eval_episodes": 100}
+EXPLORING = {"entropy_weight": 0.1, "dreams_per_sequence": 8, "n_step": 9}
 SWUNG_UP = {"stop_at_return": -170}
 TRIALS = [
     Trial("CartPole-v1", "CartPole-v1", 25_000, "450", {"stop_at_return": 490}),
     Trial("Pendulum-v1, reinforce", "Pendulum-v1", 25_000, "-250", SWUNG_UP),
     Trial("Pendulum-v1, dynamics", "Pendulum-v1", 25_000, "-250", SWUNG_UP | {"actor_gradient": "dynamics"}),
     Trial("Catch from pixels, defaults", CATCH, 30_000, "0.9", CAUGHT, SEEDS[:1]),
-    Trial("Catch from pixels, entropy_weight=0.03", CATCH, 30_000, "0.9", CAUGHT | {"entropy_weight": 0.03}),
+    Trial("Catch from pixels, entropy_weight=0.03", CATCH, 30_000, "0.9", CAUGHT | {"entropy_weight": 0.03}, SEEDS[:2]),
+    Trial("Catch from pixels, exploring", CATCH, 30_000, "0.9", CAUGHT | EXPLORING),
     Trial("Catch from pixels, dqn", CATCH, 30_000, "0.9", CAUGHT | {"algo": "dqn"}),
     Trial("A cue to remember", "tests/support/probes.py:Cue", 40_000, "1", {"stop_at_return": 1, "eval_episodes": 50}),
     Trial("dm_control cartpole balance", "shimmy:dm_control/cartpole-balance-v0", 50_000, "490", {}, SEEDS[:1], 20),

@@ -93,11 +93,13 @@ def dreamer() -> str:
 
 def draw_dreamer() -> None:
     names = list(dict.fromkeys(trial.name.partition(",")[0] for trial in TRIALS))
-    figure = Figure(figsize=(14, 3.3), layout="constrained")
+    figure = Figure(figsize=(17, 3.3), layout="constrained")
     for name, axes in zip(names, figure.subplots(1, len(names)), strict=True):
+        colours: dict[str, str] = {}
         for row in (row for row in Ledger("dreamer").rows() if row["trial"].startswith(name)):
-            label = row["trial"].partition(", ")[2] or f"dreamer, seed {row['seed']}"
-            axes.plot(*zip(*row["curve"], strict=True), marker=".", label=label)
+            label = row["trial"].partition(", ")[2] or "dreamer"
+            is_new, colour = label not in colours, colours.setdefault(label, f"C{len(colours)}")
+            axes.plot(*zip(*row["curve"], strict=True), marker=".", color=colour, label=label if is_new else None)
         axes.set(title=name, xlabel="env steps", ylabel="evaluation return")
         axes.legend(fontsize="small")
     figure.savefig(DOCS / "dreamer.png", dpi=90)
