@@ -101,6 +101,7 @@ def draw_dreamer() -> None:
             is_new, colour = label not in colours, colours.setdefault(label, f"C{len(colours)}")
             axes.plot(*zip(*row["curve"], strict=True), marker=".", color=colour, label=label if is_new else None)
         axes.set(title=name, xlabel="env steps", ylabel="evaluation return")
+        axes.locator_params("x", nbins=4)
         axes.legend(fontsize="small")
     figure.savefig(DOCS / "dreamer.png", dpi=90)
 
