@@ -71,6 +71,8 @@ class Pixels(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if self.leaf.channels == "none":
             x = x.unsqueeze(-3)
+        elif self.leaf.channels == "last" and self.leaf.shape[-1] == 1:  # the ONNX exporter misjudges it if moved
+            x = x.squeeze(-1).unsqueeze(-3)
         elif self.leaf.channels == "last":
             x = x.movedim(-1, -3)
         elif self.leaf.channels == "stacked":
