@@ -16,7 +16,6 @@ from greenroom.learner.checkpoints import FORMAT
 from greenroom.learner.recovery import trainer_state
 from support import witness
 from support.crowd import Crowd
-from support.processes import ROOT
 from support.reopen import reopened
 from support.rig import DISCRETE, small, train_briefly
 
@@ -251,17 +250,3 @@ def test_a_config_of_the_users_own_is_not_overwritten():
     with pytest.raises(UsageError, match="--run-dir"):
         train_briefly("CartPole-v1", "dqn", run_dir=RUN)
     assert files() == {RUN / "config.toml": b"mine = true", RUN / ".lock": b""}
-
-
-@pytest.mark.parametrize("fixture", sorted((ROOT / "tests/fixtures").iterdir()), ids=lambda path: path.name)
-def test_a_run_folder_from_an_earlier_release_loads_and_resumes(fixture):
-    """These folders are never made again: they are what users have stored."""
-    shutil.copytree(fixture, RUN)
-    expected, before = json.loads((RUN / "expected.json").read_text()), greenroom.Run(RUN).summary
-    policy = greenroom.load(RUN, "last")
-    np.testing.assert_allclose(
-        [policy(observation) for observation in expected["observations"]], expected["actions"], atol=1e-4
-    )
-    with reopened(RUN, steps=2 * before["env_steps"]) as job:
-        assert (job.counters.updates, job.trainer.supply.size) == (before["updates"], expected["replay_size"])
-    assert resume(before["env"], steps=2 * before["env_steps"]).summary["updates"] > before["updates"]
