@@ -11,13 +11,13 @@ from contextlib import suppress
 
 import torch
 
-from greenroom.actor.network_link import NetworkLink, Outdated
-from greenroom.actor.orders import Orders, Report
-from greenroom.actor.watch import Watch
+from greenroom.actor.envs.watchdog import Watch
+from greenroom.actor.link.network import NetworkLink, Outdated
+from greenroom.actor.messages import Orders, Report
 from greenroom.actor.worker import ActorOptions, work
 from greenroom.common.errors import GreenroomError, NoLearnerError, RefusedError, printable
-from greenroom.common.protocol import HEARTBEAT_SECONDS, MAX_ERROR_LENGTH
-from greenroom.common.signals import Interrupted, stop_signals
+from greenroom.common.rpc.protocol import HEARTBEAT_SECONDS, MAX_ERROR_LENGTH
+from greenroom.common.system.signals import Interrupted, stop_signals
 
 
 class Supervised:

@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterable
 import numpy as np
 import torch
 
-from greenroom.actor.env_group import EnvGroup, Episode
-from greenroom.actor.vector_group import VectorGroup
-from greenroom.actor.writer import ChunkWriter
+from greenroom.actor.chunk_writer import ChunkWriter
+from greenroom.actor.envs.separate import EnvGroup, Episode
+from greenroom.actor.envs.vector import VectorGroup
 from greenroom.common.chunks import Layout
 from greenroom.common.errors import printable
 from greenroom.common.policies.base import Exploration, Policy
-from greenroom.common.protocol import MAX_ERROR_LENGTH, MAX_INFO_KEY_LENGTH, MAX_INFO_KEYS
+from greenroom.common.rpc.protocol import MAX_ERROR_LENGTH, MAX_INFO_KEY_LENGTH, MAX_INFO_KEYS
 from greenroom.common.spaces import Arrays
-from greenroom.common.stopwatch import Stopwatch
+from greenroom.common.system.stopwatch import Stopwatch
 from greenroom.proto import data_pb2 as data
 
 

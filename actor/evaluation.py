@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import torch
 
-from greenroom.actor.describe import Env
-from greenroom.actor.env_group import EnvGroup, Episode, env_seed
+from greenroom.actor.envs.describe import Env
+from greenroom.actor.envs.separate import EnvGroup, Episode, env_seed
 from greenroom.common.errors import RunError
 from greenroom.common.policies.base import Policy
 

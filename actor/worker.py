@@ -7,17 +7,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from greenroom.actor.collector import Collector, tally
-from greenroom.actor.describe import Env, describe, mask_finder
-from greenroom.actor.env_group import EnvGroup, env_seed
-from greenroom.actor.environments import env_factory, fingerprint
+from greenroom.actor.envs.build import env_factory, fingerprint
+from greenroom.actor.envs.describe import Env, describe, mask_finder
+from greenroom.actor.envs.recorder import reset
+from greenroom.actor.envs.separate import EnvGroup, env_seed
+from greenroom.actor.envs.vector import VectorEnv, VectorGroup, make_vector_env
+from greenroom.actor.envs.watchdog import Watch
 from greenroom.actor.evaluation import play
-from greenroom.actor.link import Link, RunOver
-from greenroom.actor.recorder import reset
-from greenroom.actor.vector_group import VectorEnv, VectorGroup, make_vector_env
-from greenroom.actor.watch import Watch
+from greenroom.actor.link.base import Link, RunOver
 from greenroom.common.chunks import Layout
 from greenroom.common.errors import printable
-from greenroom.common.protocol import MAX_ERROR_LENGTH
+from greenroom.common.rpc.protocol import MAX_ERROR_LENGTH
 from greenroom.common.snapshots import Snapshot
 from greenroom.proto import control_pb2 as control
 from greenroom.proto import data_pb2 as data

@@ -17,8 +17,8 @@ from statistics import median
 
 from benchmarks.ledger import Ledger, Row
 from benchmarks.rigs import CORES, connect, flags, process, rate
-from greenroom.common.client import Client
-from greenroom.common.protocol import Published, assemble
+from greenroom.common.rpc.client import Client
+from greenroom.common.rpc.protocol import Published, assemble
 from greenroom.proto.control_pb2 import WatchRequest
 
 LEARNER_CORE, OTHER_CORE = CORES[0], CORES[-1]
@@ -36,7 +36,7 @@ SETTINGS = {
 
 def learner(folder: str) -> None:
     """A real learner, which notes when it begins to make each snapshot. Processes share the monotonic clock."""
-    from greenroom.cli import main
+    from greenroom.cli.app import main
     from greenroom.learner.publisher import Publisher
 
     publish, log = Publisher.publish, Path(folder, "published").open("a", buffering=1)  # noqa: SIM115

@@ -9,7 +9,7 @@ import psutil
 from benchmarks.ledger import Ledger
 from greenroom.common.chunks import Layout, Window
 from greenroom.common.spaces import Actions, Leaf, Spaces
-from greenroom.learner.replay import Replay
+from greenroom.learner.stores.replay import Replay
 
 VECTOR = Leaf(kind="vector", shape=(4,), dtype="float32")
 FRAME = Leaf(kind="image", shape=(84, 84), dtype="uint8", brightest=255)

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from greenroom.common.client import Client
-from greenroom.common.credentials import Credentials
 from greenroom.common.errors import RunError
+from greenroom.common.rpc.client import Client
+from greenroom.common.rpc.credentials import Credentials
 from greenroom.common.spaces import Arrays
 
 CORES = sorted(os.sched_getaffinity(0))
@@ -22,12 +22,12 @@ def recording_trainer(env: str, algo: str, device: str = "cpu", **settings: Any)
     import torch
 
     from greenroom.actor.collector import Collector
-    from greenroom.actor.describe import describe
-    from greenroom.actor.env_group import EnvGroup
-    from greenroom.actor.environments import env_factory
+    from greenroom.actor.envs.build import env_factory
+    from greenroom.actor.envs.describe import describe
+    from greenroom.actor.envs.separate import EnvGroup
     from greenroom.common.policies.build import build_policy
+    from greenroom.learner.config.resolve import resolve
     from greenroom.learner.counters import Counters
-    from greenroom.learner.resolve import resolve
     from greenroom.learner.trainer import Trainer
     from greenroom.proto.data_pb2 import Credit
 

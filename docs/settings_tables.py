@@ -7,8 +7,8 @@ from pydantic import BaseModel
 
 from docs.tables import DOCS, filled, table
 from greenroom.learner.algorithms.registry import ALGORITHMS
-from greenroom.learner.glossary import meaning
-from greenroom.learner.settings import RunSettings
+from greenroom.learner.config.descriptions import meaning
+from greenroom.learner.config.run_settings import RunSettings
 
 
 def default(model: type[BaseModel], key: str) -> str:

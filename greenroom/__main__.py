@@ -1,5 +1,5 @@
 """`python -m greenroom` is the `greenroom` command."""
 
-from greenroom.cli import main
+from greenroom.cli.app import main
 
 main()

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from greenroom.common import run_files
-from greenroom.common.metrics import read_metrics
+from greenroom.common.run_files import read_metrics
 
 if TYPE_CHECKING:
-    from greenroom.followed_policy import FollowedPolicy
-    from greenroom.scoring import Scores
-    from greenroom.trained_policy import TrainedPolicy
+    from greenroom.inference.evaluate import Scores
+    from greenroom.inference.follow import FollowedPolicy
+    from greenroom.inference.policy import TrainedPolicy
 
 Source = str | os.PathLike[str]
 
@@ -68,10 +68,10 @@ def train(
     a keyword argument: `steps`, `seed`, `device`, `stop_at_return`, `init_from`, `gamma`, `env_args={...}` and so on.
     `on_metrics` is called with each line of metrics, and stops the run by returning False.
     """
-    from greenroom.display import Display, default_display
+    from greenroom.arguments import gather, whole_number
+    from greenroom.display.live import Display, default_display
     from greenroom.env_names import TRAINED_HERE, name_env
-    from greenroom.given import gather, whole_number
-    from greenroom.launcher import Launch, launch
+    from greenroom.launch.run import Launch, launch
 
     named, display = name_env(env), Display() if quiet else default_display()
     chosen = {key: x for key, x in (settings | {"algo": algo}).items() if x is not None or key not in _FLAGS}
@@ -108,8 +108,8 @@ def load(
 
     A policy with an encoder of its own needs `allow_imports=True`, since loading it runs the code that it names.
     """
-    from greenroom.common.sources import find_snapshot
-    from greenroom.trained_policy import Built, TrainedPolicy
+    from greenroom.common.rpc.sources import find_snapshot
+    from greenroom.inference.policy import Built, TrainedPolicy
 
     snapshot, may_import_env = find_snapshot(os.fspath(source), which, allow_imports, credentials)
     return TrainedPolicy(Built.of(snapshot), may_import_env)
@@ -130,7 +130,7 @@ def follow(
     It waits `timeout` seconds for a first snapshot, and takes at most one every `min_interval` seconds. `which="best"`
     follows the best evaluated one. With `hold`, new weights act only from the next `reset()`.
     """
-    from greenroom.followed_policy import FollowedPolicy
+    from greenroom.inference.follow import FollowedPolicy
 
     return FollowedPolicy(os.fspath(learner), which, hold, min_interval, timeout, credentials, allow_imports)
 
@@ -146,7 +146,7 @@ def evaluate(
     video: Source | None = None,
 ) -> "Scores":
     """Play greedy episodes, by default in the env that the policy was trained in. `video` gets the first three."""
-    from greenroom.scoring import score
+    from greenroom.inference.evaluate import score
 
     loaded = load(policy) if isinstance(policy, str | os.PathLike) else policy
     return score(loaded, env, env_args or {}, episodes, seed, max_steps, None if video is None else Path(video))

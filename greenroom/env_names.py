@@ -8,8 +8,8 @@ from functools import reduce
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from greenroom.common.children import child_environment
 from greenroom.common.errors import UsageError
+from greenroom.common.system.children import child_environment
 
 TRAINED_HERE: dict[str, Any] = {}
 """By run id, the envs that have no name outside this process, so that `evaluate` finds them while it lives."""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from greenroom.common.errors import UsageError
-from greenroom.common.preprocessing import Tensors
+from greenroom.common.policies.preprocessing import Tensors
 from greenroom.common.spaces import Array, Arrays
 
 

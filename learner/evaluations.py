@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from greenroom.common.protocol import Published
 from greenroom.common.record import Record
-from greenroom.learner.settings import RunSettings
+from greenroom.common.rpc.protocol import Published
+from greenroom.learner.config.run_settings import RunSettings
 from greenroom.proto import data_pb2 as data
 
 # Unless the user sets the interval, it starts short, grows with the run, and stays long enough to bound the cost.

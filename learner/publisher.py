@@ -6,10 +6,10 @@ import numpy as np
 
 from greenroom.common.errors import RunError, UsageError
 from greenroom.common.policies.base import Policy
-from greenroom.common.protocol import MAX_SNAPSHOT_BYTES, Published
+from greenroom.common.rpc.protocol import MAX_SNAPSHOT_BYTES, Published
 from greenroom.common.snapshots import Snapshot, SnapshotInfo, state_dict_cpu
+from greenroom.learner.config.run_settings import RunSettings
 from greenroom.learner.counters import Counters
-from greenroom.learner.settings import RunSettings
 
 LARGEST_WEIGHT = 1e6  # no working network has one, and a few layers of them overflow
 

@@ -10,22 +10,22 @@ import torch
 
 from greenroom.common.chunks import MAX_CHUNK_BYTES, Layout, Window
 from greenroom.common.errors import UsageError
-from greenroom.common.machine import usable_memory_bytes
 from greenroom.common.policies.base import Policy
 from greenroom.common.policies.build import seeded
-from greenroom.common.preprocessing import Tensors
+from greenroom.common.policies.preprocessing import Tensors
 from greenroom.common.spaces import Array, Arrays, Spaces
-from greenroom.common.stopwatch import Stopwatch
+from greenroom.common.system.machine import usable_memory_bytes
+from greenroom.common.system.stopwatch import Stopwatch
 from greenroom.learner.algorithms.base import Moment, Update
 from greenroom.learner.algorithms.registry import check_fit, find_algorithm
 from greenroom.learner.algorithms.settings import AlgorithmSettings, ReplaySettings, RolloutSettings
+from greenroom.learner.compiling.runner import Switchboard
 from greenroom.learner.compiling.steps import BURST, JOIN
-from greenroom.learner.compiling.switchboard import Switchboard
+from greenroom.learner.config.run_settings import Plan
 from greenroom.learner.counters import Counters
 from greenroom.learner.devices import feed_for
-from greenroom.learner.settings import Plan
-from greenroom.learner.statistics import ObservationStatistics
-from greenroom.learner.supply import Draw, ReplaySupply, RolloutSupply, Supply
+from greenroom.learner.normalization import ObservationStatistics
+from greenroom.learner.stores.limiter import Draw, ReplaySupply, RolloutSupply, Supply
 
 
 class Trainer:

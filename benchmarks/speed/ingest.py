@@ -15,7 +15,7 @@ import zmq
 
 from benchmarks.ledger import Ledger
 from benchmarks.rigs import CORES, connect, flags, process, recording_trainer
-from greenroom.actor.environments import env_factory
+from greenroom.actor.envs.build import env_factory
 from greenroom.common.spaces import Arrays
 from tests.support.light_actor import LightActor
 

@@ -12,7 +12,7 @@ from unittest.mock import patch
 from benchmarks.ledger import Ledger, Row
 from benchmarks.rigs import compile_into_cache, connect, process
 from benchmarks.tasks import FIVE_SEEDS
-from greenroom.common.metrics import read_metrics
+from greenroom.common.run_files import read_metrics
 
 
 class Race(NamedTuple):
@@ -91,7 +91,7 @@ def peer(
 
 def as_near_as_they_allow(race: Race, library: str) -> tuple[int, dict[str, Any]]:
     """They have no prioritized replay, double Q, dueling head, LayerNorm or ladder of epsilons."""
-    from greenroom.learner.resolve import resolve
+    from greenroom.learner.config.resolve import resolve
 
     own = resolve({"env": race.env, "algo": race.algo, "seed": 0}).config
     burst = 32 * own["envs_per_actor"] * own["updates_per_step"]

@@ -11,8 +11,8 @@ import gymnasium
 from benchmarks.ledger import Ledger, Row
 from benchmarks.rigs import connect, flags, process
 from benchmarks.speed.link import NEAR, Link, linked_hosts
-from greenroom.common.credentials import read_credentials
-from greenroom.issuing import write_credentials
+from greenroom.common.rpc.credentials import read_credentials
+from greenroom.launch.credentials import write_credentials
 
 STEP_SECONDS, ROUND_TRIPS, ACTORS = 0.01, (0.0, 0.6), (1, 4, 16, 32)
 SETTLE_SECONDS, MEASURED_SECONDS = 2.5, 5.0

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from greenroom.common.chunks import Cell
 from greenroom.common.distributions import forbid
-from greenroom.common.networks import Network
+from greenroom.common.policies.nn.networks import Network
+from greenroom.common.policies.preprocessing import Preprocessor, Tensors
 from greenroom.common.policies.spec import PolicySpec
-from greenroom.common.preprocessing import Preprocessor, Tensors
 from greenroom.common.spaces import Actions
 
 

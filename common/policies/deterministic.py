@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from greenroom.common.networks import Network
 from greenroom.common.policies.base import Policy
+from greenroom.common.policies.nn.networks import Network
+from greenroom.common.policies.preprocessing import Tensors
 from greenroom.common.policies.spec import DeterministicSpec, PolicySpec
-from greenroom.common.preprocessing import Tensors
 
 
 class DeterministicPolicy(Policy):

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from greenroom.common.distributions import forbid, normal_log_prob, squashed_gaussian, unsquashed
-from greenroom.common.latents import UNIFORM_MIX, StateSpace, one_hot_sample
-from greenroom.common.layers import MLP
-from greenroom.common.networks import SMALL_OUTPUT_GAIN
 from greenroom.common.policies.base import Decision, Exploration, Policy
+from greenroom.common.policies.nn.latents import UNIFORM_MIX, StateSpace, one_hot_sample
+from greenroom.common.policies.nn.layers import MLP
+from greenroom.common.policies.nn.networks import SMALL_OUTPUT_GAIN
+from greenroom.common.policies.preprocessing import Tensors
 from greenroom.common.policies.spec import LatentSpec, PolicySpec
-from greenroom.common.preprocessing import Tensors
 
 STD_RANGE = (0.1, 1.0)
 """It starts midway. From near 1, clipping would drive the mean to a bound, where tanh leaves it no gradient."""

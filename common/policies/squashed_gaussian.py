@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 from greenroom.common.distributions import squashed_gaussian
-from greenroom.common.networks import Network
 from greenroom.common.policies.base import Policy
+from greenroom.common.policies.nn.networks import Network
+from greenroom.common.policies.preprocessing import Tensors
 from greenroom.common.policies.spec import PolicySpec
-from greenroom.common.preprocessing import Tensors
 
 LOG_STD_RANGE = (-20.0, 2.0)
 

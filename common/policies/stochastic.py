@@ -7,10 +7,10 @@ from torch import Tensor, nn
 
 from greenroom.common.chunks import Cell
 from greenroom.common.distributions import Categorical, Distribution, Gaussian, MultiCategorical, forbid
-from greenroom.common.networks import Network
 from greenroom.common.policies.base import Policy
+from greenroom.common.policies.nn.networks import Network
+from greenroom.common.policies.preprocessing import Tensors
 from greenroom.common.policies.spec import PolicySpec, StochasticSpec
-from greenroom.common.preprocessing import Tensors
 
 LOG_STD_RANGE = (-20.0, 10.0)  # only to keep actions and log-probabilities finite
 

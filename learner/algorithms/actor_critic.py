@@ -8,11 +8,11 @@ from torch import Tensor, nn
 
 from greenroom.common.distributions import Distribution
 from greenroom.common.errors import UsageError
-from greenroom.common.layers import MLP
-from greenroom.common.networks import Network
+from greenroom.common.policies.nn.layers import MLP
+from greenroom.common.policies.nn.networks import Network
+from greenroom.common.policies.preprocessing import Tensors
 from greenroom.common.policies.spec import Activation, Init, PolicySpec, StochasticSpec, Width
 from greenroom.common.policies.stochastic import StochasticPolicy
-from greenroom.common.preprocessing import Tensors
 from greenroom.common.spaces import Array, Arrays, Spaces
 from greenroom.learner.algorithms.moments import RunningMoments
 from greenroom.learner.algorithms.returns import discounted_sum

@@ -9,7 +9,7 @@ from torch import nn
 
 from greenroom.common.chunks import Window
 from greenroom.common.policies.base import Policy
-from greenroom.common.preprocessing import Tensors
+from greenroom.common.policies.preprocessing import Tensors
 from greenroom.common.spaces import Array, Arrays, Spaces
 from greenroom.learner.algorithms.settings import AlgorithmSettings
 from greenroom.learner.windows import Windows

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from greenroom.common.encoders import Shapes, build_encoder
-from greenroom.common.layers import Ensemble
+from greenroom.common.policies.nn.encoders import Shapes, build_encoder
+from greenroom.common.policies.nn.layers import Ensemble
+from greenroom.common.policies.preprocessing import Tensors
 from greenroom.common.policies.spec import NetworkSpec
-from greenroom.common.preprocessing import Tensors
 from greenroom.learner.algorithms.diagnostics import q_range
 from greenroom.learner.algorithms.settings import Hidden, RangedSettings, Rate, Rows
 

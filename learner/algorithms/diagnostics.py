@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from greenroom.common.preprocessing import Tensors
+from greenroom.common.policies.preprocessing import Tensors
 
 
 def q_range(q: Tensor) -> Tensors:

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from greenroom.common.policies.preprocessing import Tensors
 from greenroom.common.policies.q_values import QValuesPolicy
 from greenroom.common.policies.spec import PolicySpec
-from greenroom.common.preprocessing import Tensors
 from greenroom.common.spaces import Arrays, Spaces
 from greenroom.learner.algorithms.base import Algorithm, Moment, Update
 from greenroom.learner.algorithms.diagnostics import q_range

@@ -7,8 +7,8 @@ import torch
 from pydantic import Field
 
 from greenroom.common.chunks import Window
+from greenroom.common.policies.preprocessing import Tensors
 from greenroom.common.policies.stochastic import StochasticPolicy
-from greenroom.common.preprocessing import Tensors
 from greenroom.common.spaces import Arrays, Spaces
 from greenroom.learner.algorithms.actor_critic import (
     ADAM_EPS,

@@ -9,8 +9,8 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from greenroom.common.chunks import Window
+from greenroom.common.policies.preprocessing import Tensors
 from greenroom.common.policies.stochastic import StochasticPolicy
-from greenroom.common.preprocessing import Tensors
 from greenroom.common.spaces import Array, Arrays, Spaces
 from greenroom.learner.algorithms.actor_critic import (
     ADAM_EPS,

@@ -9,10 +9,10 @@ from pydantic import Field
 from torch import Tensor
 
 from greenroom.common.chunks import Window
-from greenroom.common.networks import Network
+from greenroom.common.policies.nn.networks import Network
+from greenroom.common.policies.preprocessing import Tensors
 from greenroom.common.policies.q_values import QValuesPolicy
 from greenroom.common.policies.spec import PolicySpec, QValuesSpec, Width
-from greenroom.common.preprocessing import Tensors
 from greenroom.common.spaces import Arrays, Spaces
 from greenroom.learner.algorithms.base import Algorithm, Moment
 from greenroom.learner.algorithms.diagnostics import q_range

@@ -4,8 +4,8 @@ import difflib
 from typing import Any
 
 from greenroom.common.errors import UsageError
-from greenroom.common.imports import import_object
 from greenroom.common.spaces import Actions
+from greenroom.common.system.imports import import_object
 from greenroom.learner.algorithms.base import Algorithm
 from greenroom.learner.algorithms.dqn import C51, Dqn, QrDqn, Rainbow
 from greenroom.learner.algorithms.dreamer.agent import Dreamer

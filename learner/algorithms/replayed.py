@@ -4,7 +4,7 @@ import numpy as np
 
 from greenroom.common.chunks import Window
 from greenroom.common.policies.base import Policy
-from greenroom.common.preprocessing import Tensors
+from greenroom.common.policies.preprocessing import Tensors
 from greenroom.common.spaces import Arrays
 from greenroom.learner.algorithms.base import Moment
 from greenroom.learner.algorithms.returns import n_step_returns

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import torch
 from torch import nn
 
+from greenroom.common.policies.preprocessing import Tensors
 from greenroom.common.policies.spec import PolicySpec, SquashedGaussianSpec
 from greenroom.common.policies.squashed_gaussian import SquashedGaussianPolicy
-from greenroom.common.preprocessing import Tensors
 from greenroom.common.spaces import Arrays, Spaces
 from greenroom.learner.algorithms.base import Algorithm, Moment
 from greenroom.learner.algorithms.critics import ContinuousSettings, Critics, regression

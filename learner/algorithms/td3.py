@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import torch
 
 from greenroom.common.policies.deterministic import DeterministicPolicy
+from greenroom.common.policies.preprocessing import Tensors
 from greenroom.common.policies.spec import DeterministicSpec, PolicySpec, Scale
-from greenroom.common.preprocessing import Tensors
 from greenroom.common.spaces import Arrays, Spaces
 from greenroom.learner.algorithms.base import Algorithm, Moment, Update
 from greenroom.learner.algorithms.critics import ContinuousSettings, Critics, regression

@@ -21,7 +21,7 @@ def build(folder: Path) -> None:
     from greenroom.learner.compiling.cache import Manifest, add_entry
     from greenroom.learner.compiling.steps import burst_of, compiled_step
     from greenroom.learner.compiling.tracing import memories, trace
-    from greenroom.learner.resolve import resolve
+    from greenroom.learner.config.resolve import resolve
 
     order = Order.parse((folder / ORDER).read_bytes())
     plan, saved = resolve(order.config), safetensors.torch.load((folder / BATCH).read_bytes())

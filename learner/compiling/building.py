@@ -9,10 +9,10 @@ from typing import Any
 
 import safetensors.torch
 
-from greenroom.common.children import Child
-from greenroom.common.preprocessing import Tensors
+from greenroom.common.policies.preprocessing import Tensors
 from greenroom.common.record import Record
 from greenroom.common.spaces import Spaces
+from greenroom.common.system.children import Child
 
 ORDER, BATCH, LOG = "order.json", "batch.safetensors", "log"
 

@@ -17,9 +17,9 @@ from typing import Any
 
 import torch
 
-from greenroom.common import layers
+from greenroom import common
 from greenroom.common.errors import MalformedError
-from greenroom.common.preprocessing import Tensors
+from greenroom.common.policies.preprocessing import Tensors
 from greenroom.common.record import Record
 from greenroom.learner.algorithms.base import Algorithm
 
@@ -111,7 +111,7 @@ def _users_sources(owners: set[str]) -> set[Path]:
 
 
 def _own_sources() -> set[Path]:
-    folders = [Path(inspect.getfile(layers)).parent, Path(inspect.getfile(Algorithm)).parent, Path(__file__).parent]
+    folders = [Path(inspect.getfile(common)).parent, Path(inspect.getfile(Algorithm)).parent, Path(__file__).parent]
     return {path for folder in folders for path in folder.rglob("*.py")}
 
 

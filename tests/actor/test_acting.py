@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from greenroom.actor.env_group import EnvGroup, env_seed
-from greenroom.actor.environments import env_factory
+from greenroom.actor.envs.build import env_factory
+from greenroom.actor.envs.separate import EnvGroup, env_seed
 from greenroom.actor.evaluation import play
 from greenroom.common.errors import UsageError
 from greenroom.proto.data_pb2 import Credit

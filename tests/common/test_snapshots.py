@@ -4,8 +4,8 @@ import safetensors.numpy
 import torch
 
 from greenroom.common.errors import MalformedError
-from greenroom.common.layers import Dense
-from greenroom.common.protocol import PART_BYTES, Published, assemble
+from greenroom.common.policies.nn.layers import Dense
+from greenroom.common.rpc.protocol import PART_BYTES, Published, assemble
 from greenroom.common.snapshots import Snapshot, state_dict_cpu
 from greenroom.proto.control_pb2 import SnapshotPart
 from support.envs import Sampled

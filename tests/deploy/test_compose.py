@@ -7,7 +7,7 @@ import urllib.request
 import pytest
 
 import greenroom
-from greenroom.common.credentials import read_credentials
+from greenroom.common.rpc.credentials import read_credentials
 from support.processes import ROOT, free_port, wait_for_status, wait_until
 from support.shell import run
 

@@ -11,9 +11,9 @@ import psutil
 import pytest
 from gymnasium import spaces
 
-from greenroom.common.client import Client
-from greenroom.common.credentials import read_credentials
-from greenroom.issuing import write_credentials
+from greenroom.common.rpc.client import Client
+from greenroom.common.rpc.credentials import read_credentials
+from greenroom.launch.credentials import write_credentials
 from support import witness
 from support.envs import Sampled
 from support.light_actor import LightActor

@@ -9,8 +9,8 @@ from contextlib import closing
 import pytest
 
 import greenroom
-from greenroom.common.credentials import VARIABLE, presented
-from greenroom.issuing import write_credentials
+from greenroom.common.rpc.credentials import VARIABLE, presented
+from greenroom.launch.credentials import write_credentials
 from support import witness
 from support.processes import flags, free_port, status_of, wait_for_status
 from support.proxy import BACK, FRONT, Proxy

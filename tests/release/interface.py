@@ -8,7 +8,7 @@ import json
 import typer
 
 import greenroom
-from greenroom.cli import app
+from greenroom.cli.app import app
 from greenroom.learner.algorithms.registry import ALGORITHMS
 from greenroom.proto import control_pb2, data_pb2
 

@@ -17,9 +17,21 @@ from support.rig import small, train_briefly
 RELEASE = ROOT / "tests/fixtures/1f793bb"
 EXAMPLES = RELEASE / "examples"
 RUN_SETTINGS = {
-    "steps": 64, "seed": 1, "device": "cpu", "threads": 1, "compile": "off", "deterministic": True,
-    "stop_at_return": 999, "eval_every_steps": 32, "eval_episodes": 2, "eval_max_steps": 9, "eval_envs": 2,
-    "vector_env": False, "env_timeout_seconds": 99, "checkpoint_every_seconds": 9, "journal": False,
+    "steps": 64,
+    "seed": 1,
+    "device": "cpu",
+    "threads": 1,
+    "compile": "off",
+    "deterministic": True,
+    "stop_at_return": 999,
+    "eval_every_steps": 32,
+    "eval_episodes": 2,
+    "eval_max_steps": 9,
+    "eval_envs": 2,
+    "vector_env": False,
+    "env_timeout_seconds": 99,
+    "checkpoint_every_seconds": 9,
+    "journal": False,
     "env_args": {"sutton_barto_reward": True},
 }
 SUMMARY = {"status", "env_steps", "updates", "seconds", "best_return", "final_return", "device", "seed", "actors"}

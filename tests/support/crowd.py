@@ -2,14 +2,14 @@
 
 import torch
 
-from greenroom.common.protocol import PROTOCOL_VERSION
-from greenroom.display import Display
-from greenroom.learner.checkpoints import load_checkpoint
-from greenroom.learner.core import Learner
-from greenroom.learner.job import Premises
-from greenroom.learner.notices import Notices
-from greenroom.learner.reservations import Reservations
-from greenroom.learner.run_folder import RunFolder
+from greenroom.common.rpc.protocol import PROTOCOL_VERSION
+from greenroom.display.live import Display
+from greenroom.learner.coordinator import Learner
+from greenroom.learner.monitoring.notices import Notices
+from greenroom.learner.persistence.checkpoints import load_checkpoint
+from greenroom.learner.persistence.reservations import Reservations
+from greenroom.learner.persistence.run_folder import RunFolder
+from greenroom.learner.run import Premises
 from greenroom.proto import control_pb2 as control
 from greenroom.proto import data_pb2 as data
 from support.envs import Numbered

@@ -3,8 +3,8 @@
 import torch
 
 from greenroom.learner.algorithms.dreamer.agent import Dreamer
-from greenroom.learner.checkpoints import newest_checkpoint
-from greenroom.learner.resolve import resolve
+from greenroom.learner.config.resolve import resolve
+from greenroom.learner.persistence.checkpoints import newest_checkpoint
 
 
 @torch.no_grad()

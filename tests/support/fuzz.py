@@ -16,7 +16,7 @@ from greenroom.common.chunks import ChunkReader
 from greenroom.common.errors import MalformedError
 from greenroom.common.snapshots import FORMAT, Snapshot, SnapshotInfo
 from greenroom.common.spaces import Spaces
-from greenroom.learner.journal import Journal
+from greenroom.learner.persistence.journal import Journal
 from greenroom.proto.data_pb2 import Header
 from support.envs import Sampled
 from support.rig import Rig, small

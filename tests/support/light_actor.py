@@ -4,10 +4,10 @@ import secrets
 
 import numpy as np
 
-from greenroom.actor.describe import describe
-from greenroom.actor.outbox import Outbox
+from greenroom.actor.envs.describe import describe
+from greenroom.actor.link.outbox import Outbox
 from greenroom.common.chunks import Layout
-from greenroom.common.protocol import PROTOCOL_VERSION
+from greenroom.common.rpc.protocol import PROTOCOL_VERSION
 from greenroom.proto import control_pb2 as control
 from greenroom.proto import data_pb2 as data
 

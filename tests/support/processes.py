@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from greenroom import RunError
-from greenroom.common.client import Client
+from greenroom.common.rpc.client import Client
 
 ROOT = Path(__file__).parents[2]
 DEADLINE_SECONDS = 120

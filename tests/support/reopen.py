@@ -3,8 +3,8 @@
 from contextlib import contextmanager
 from pathlib import Path
 
-from greenroom.display import PlainDisplay
-from greenroom.learner.lifetime import begin_lifetime
+from greenroom.display.live import PlainDisplay
+from greenroom.learner.session import begin_lifetime
 
 
 @contextmanager

@@ -5,16 +5,16 @@ import torch
 
 import greenroom
 from greenroom.actor.collector import Collector
-from greenroom.actor.describe import describe, mask_finder
-from greenroom.actor.env_group import EnvGroup
+from greenroom.actor.envs.describe import describe, mask_finder
+from greenroom.actor.envs.separate import EnvGroup
 from greenroom.common.chunks import ChunkReader
 from greenroom.common.snapshots import Snapshot
 from greenroom.learner.algorithms.base import Moment
 from greenroom.learner.algorithms.registry import ALGORITHMS, find_algorithm
+from greenroom.learner.config.resolve import resolve
 from greenroom.learner.counters import Counters
 from greenroom.learner.publisher import Publisher
-from greenroom.learner.resolve import resolve
-from greenroom.learner.supply import Demand
+from greenroom.learner.stores.limiter import Demand
 from greenroom.learner.trainer import Trainer
 from greenroom.proto.data_pb2 import Credit
 

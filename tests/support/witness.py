@@ -14,12 +14,12 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from greenroom.actor.network_link import NetworkLink
-from greenroom.actor.orders import Orders
-from greenroom.actor.outbox import Outbox
+from greenroom.actor.link.network import NetworkLink
+from greenroom.actor.link.outbox import Outbox
+from greenroom.actor.messages import Orders
 from greenroom.actor.worker import ActorOptions, work
 from greenroom.common.chunks import Layout
-from greenroom.common.credentials import presented
+from greenroom.common.rpc.credentials import presented
 
 NUMBER = "obs0"  # the leaves are in alphabetical order
 

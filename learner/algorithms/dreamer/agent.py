@@ -10,8 +10,8 @@ from torch import Tensor
 from greenroom.common.chunks import Window
 from greenroom.common.errors import UsageError
 from greenroom.common.policies.latent import LatentPolicy
+from greenroom.common.policies.preprocessing import Tensors
 from greenroom.common.policies.spec import PolicySpec
-from greenroom.common.preprocessing import Tensors
 from greenroom.common.spaces import Arrays, Spaces
 from greenroom.learner.algorithms.base import Algorithm, Moment
 from greenroom.learner.algorithms.diagnostics import q_range

@@ -6,12 +6,12 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from greenroom.common.encoders import Shapes
-from greenroom.common.latents import ImageStages, symexp, symlog
-from greenroom.common.layers import MLP, Dense
-from greenroom.common.networks import SMALL_OUTPUT_GAIN
+from greenroom.common.policies.nn.encoders import Shapes
+from greenroom.common.policies.nn.latents import ImageStages, symexp, symlog
+from greenroom.common.policies.nn.layers import MLP, Dense
+from greenroom.common.policies.nn.networks import SMALL_OUTPUT_GAIN
+from greenroom.common.policies.preprocessing import Tensors
 from greenroom.common.policies.spec import NetworkSpec
-from greenroom.common.preprocessing import Tensors
 
 WIDEST_SYMLOG, WIDEST_BIN = 20.0, 1 / 3
 FEWEST_PIXELS, FEWEST_NUMBERS = 32 * 32, 48

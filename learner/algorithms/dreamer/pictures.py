@@ -4,7 +4,7 @@ import torch
 from torch.nn import functional
 
 from greenroom.common.policies.latent import LatentPolicy
-from greenroom.common.preprocessing import Tensors
+from greenroom.common.policies.preprocessing import Tensors
 from greenroom.common.spaces import Arrays
 from greenroom.learner.algorithms.dreamer.world import World
 

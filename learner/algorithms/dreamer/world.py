@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from greenroom.common.layers import MLP
 from greenroom.common.policies.latent import LatentPolicy
-from greenroom.common.preprocessing import Tensors
+from greenroom.common.policies.nn.layers import MLP
+from greenroom.common.policies.preprocessing import Tensors
 from greenroom.learner.algorithms.dreamer.heads import Decoder, TwoHot
 from greenroom.learner.algorithms.dreamer.settings import DreamerSettings
 

@@ -13,8 +13,8 @@ from torch import tensor
 
 import greenroom
 from greenroom import UsageError
-from greenroom.common.latents import mixed, one_hot_sample, symexp, symlog
 from greenroom.common.policies.latent import Choices, TanhGaussian
+from greenroom.common.policies.nn.latents import mixed, one_hot_sample, symexp, symlog
 from greenroom.learner.algorithms.dreamer.agent import Dreamer
 from greenroom.learner.algorithms.dreamer.heads import two_hot_loss
 from greenroom.learner.algorithms.dreamer.settings import DreamerSettings

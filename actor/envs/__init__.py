@@ -1,0 +1,1 @@
+"""The user's envs: building them, describing their spaces, and stepping them as a batch."""

@@ -1,0 +1,96 @@
+"""Building environments from what the user named."""
+
+import inspect
+import zlib
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+
+from greenroom.actor.envs.describe import Env
+from greenroom.common.errors import UsageError
+from greenroom.common.system.extras import missing_extra
+from greenroom.common.system.imports import import_object, import_source
+
+EnvFactory = Callable[[int], Env]
+"""Builds the env with a given index, which is unique in the run."""
+
+_EXTRAS = {"box2d": "box2d", "mujoco": "mujoco", "opencv": "atari"}
+
+
+def env_factory(source: str | Callable[..., Any], env_args: dict[str, Any]) -> EnvFactory:
+    """`source` is an id, `package.module:Id`, `path/to/file.py:Name`, a class or a function."""
+    build = _find(source) if isinstance(source, str) else source
+    if not callable(build):
+        raise UsageError(f"{source} is not a class or a function. Name something that builds the env when called.")
+    wants_index = "env_index" in inspect.signature(build).parameters
+
+    def factory(index: int) -> Env:
+        try:
+            env = build(**env_args, **({"env_index": index} if wants_index else {}))
+        except TypeError as error:
+            if not _is_about_arguments(error, env_args):
+                raise
+            problem = str(error).partition(" was raised from")[0]
+            raise UsageError(f"The env's arguments do not fit: {problem}. Pass them as env_args.NAME=VALUE.") from None
+        if not isinstance(env, gym.Env):
+            kind = f"{type(env).__module__}.{type(env).__qualname__}"
+            raise UsageError(f"The env is a {kind}. It must be one gymnasium.Env; greenroom runs the copies itself.")
+        return env
+
+    return factory
+
+
+def fingerprint(source: str | Callable[..., Any]) -> int:
+    """A checksum of the file that an env is defined in, whatever its line endings; 0 for a registered id."""
+    module = source.rpartition(":")[0] if isinstance(source, str) else ""
+    path = getattr(import_source(module), "__file__", None) if module and module != "ale_py" else None
+    return zlib.crc32(Path(path).read_bytes().replace(b"\r", b"")) if path and Path(path).is_file() else 0
+
+
+def _is_about_arguments(error: TypeError, env_args: dict[str, Any]) -> bool:
+    """Whether the call that built the env was wrong, as opposed to something inside it."""
+    text, depth, frame = str(error), 0, error.__traceback__
+    while frame is not None:
+        depth, frame = depth + 1, frame.tb_next
+    return depth == 1 or any(f"unexpected keyword argument '{name}'" in text for name in env_args)
+
+
+def _find(reference: str) -> Any:
+    source, _, name = reference.rpartition(":")
+    if not source or reference.startswith("ale_py:ALE/"):
+        if reference.endswith(".py"):
+            raise UsageError(f"Name the env's class or factory too: {reference}:Name.")
+        return partial(_make_atari if name.startswith("ALE/") else _make, name)
+    module = import_source(source)  # which may register ids
+    registered = any(name in (key, spec.name) for key, spec in gym.registry.items())
+    if not hasattr(module, name) and (registered or "-" in name or "/" in name):
+        return partial(_make, name)
+    return import_object(reference)
+
+
+def _make(env_id: str, /, **env_args: Any) -> Env:
+    try:
+        return gym.make(env_id, **({"disable_env_checker": True} | env_args))
+    except gym.error.DependencyNotInstalled as error:
+        extra = next((extra for word, extra in _EXTRAS.items() if word in str(error).lower()), None)
+        unknown = UsageError(f"{env_id} needs a package that is not installed. {error}")
+        raise (missing_extra(env_id, extra) if extra else unknown) from None
+    except gym.error.Error as error:
+        if env_id in gym.registry:
+            raise
+        cure = "Name a registered id, package.module:Id or path/to/file.py:Name."
+        raise UsageError(f"Unknown env {env_id!r}. {error}\n{cure}") from None
+
+
+def _make_atari(env_id: str, /, **env_args: Any) -> Env:
+    """Up to 30 no-ops, four frames a step, the maximum of the last two, 84×84 grey. Scores stay raw."""
+    try:
+        import ale_py
+    except ImportError:
+        raise missing_extra(env_id, "atari") from None
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    frame_skip = env_args.pop("frameskip", 4)
+    return gym.wrappers.AtariPreprocessing(_make(env_id, frameskip=1, **env_args), frame_skip=frame_skip)

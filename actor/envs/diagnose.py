@@ -1,0 +1,111 @@
+"""Trying an env with random actions, and looking for what makes training fail quietly."""
+
+import time
+import traceback
+from collections.abc import Iterator
+from functools import reduce
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from greenroom.actor.envs.describe import Env, describe, mask_finder
+from greenroom.actor.envs.recorder import reset
+from greenroom.actor.envs.separate import EnvGroup
+from greenroom.common.boundary import read_leaf
+from greenroom.common.errors import GreenroomError, RunError
+from greenroom.common.spaces import Actions, Array, Arrays, Spaces
+
+STEPS = 500
+MOST_SECONDS = 10.0
+LARGE_REWARD = 1_000.0
+
+
+class Examination(NamedTuple):
+    spaces: Spaces
+    steps: int
+    seconds: float
+    episodes: list[tuple[int, float]]
+    """The length and the return of each that ended."""
+    problems: list[str]
+
+
+class _Timed(gym.Wrapper[Any, Any, Any, Any]):
+    seconds, steps = 1e-9, 0
+
+    def step(self, action: Any) -> Any:
+        started = time.perf_counter()
+        result = self.env.step(action)
+        self.seconds, self.steps = self.seconds + time.perf_counter() - started, self.steps + 1
+        return result
+
+
+def examine(env: Env) -> Examination:
+    try:
+        return _examine(env)
+    except GreenroomError:
+        raise
+    except Exception:
+        raise RunError(f"The env failed.\n{traceback.format_exc().strip()}") from None
+
+
+def _examine(env: Env) -> Examination:
+    describe(env)
+    find_mask = mask_finder(env, *reset(env, 0))
+    spaces, timed, rng = describe(env, masked=find_mask is not None), _Timed(env), np.random.default_rng(0)
+    group = EnvGroup([timed], spaces, find_mask if spaces.masked else None)
+    rows, episodes, deadline = [], [], time.monotonic() + MOST_SECONDS
+    group.start([0])
+    while timed.steps < STEPS and (time.monotonic() < deadline or not timed.steps):
+        rows.append({name: array[0].copy() for name, array in group.row.items()})
+        episodes += group.advance(_random_action(spaces.actions, rows[-1].get("mask"), rng)[None], [0])
+    seen = {name: np.stack([*(row[name] for row in rows), array[0]]) for name, array in group.row.items()}
+    whole, faults = [(x.length, x.score) for x in episodes if not x.fault], [x.fault for x in episodes if x.fault]
+    problems = [f"{fault} It broke {faults.count(fault)} of the episodes." for fault in dict.fromkeys(faults)]
+    problems += [*_in_observations(env, spaces, seen), *_in_the_task(spaces, seen, bool(whole), timed.steps)]
+    if not _repeats(env, spaces):
+        problems.append("reset(seed=0) starts differently each time. Call super().reset(seed=seed), and use np_random.")
+    return Examination(spaces, timed.steps, timed.seconds, whole, problems)
+
+
+def _random_action(actions: Actions, mask: Array | None, rng: np.random.Generator) -> Array:
+    if actions.kind == "box":
+        (low, high), (near_low, near_high), bounded = actions.bounds(), actions.bounds(1.0), actions.bounded()
+        return rng.uniform(np.where(bounded, low, near_low), np.where(bounded, high, near_high))
+    scores = (1 + rng.random(sum(actions.counts))) * (True if mask is None else mask)
+    choices = np.add([part.argmax() for part in np.split(scores, np.cumsum(actions.counts)[:-1])], actions.starts)
+    return np.asarray(choices[0] if actions.kind == "discrete" else choices)
+
+
+def _in_observations(env: Env, spaces: Spaces, seen: Arrays) -> Iterator[str]:
+    for name, leaf in spaces.observations.items():
+        space, values = reduce(lambda parent, step: parent[step], leaf.path, env.observation_space), seen[name]  # type: ignore[index]
+        found = f"{values.min():.4g} to {values.max():.4g}"
+        if isinstance(space, gym.spaces.Box):
+            slack = 1e-5 * (1 + np.abs(values))
+            if (values + slack < space.low).any() or (values - slack > space.high).any():
+                yield f"{leaf.label} leaves the bounds of its space: it went from {found}. Widen the Box."
+        if len(values) > 1 and (values == values[0]).all():
+            yield f"{leaf.label} never changed, so the policy can learn nothing from it."
+        elif leaf.kind == "image" and 0 < values.max() <= 1 < leaf.brightest / 100:
+            yield f"{leaf.label} is declared up to {leaf.brightest:g} but went from {found}, so it looks black."
+
+
+def _in_the_task(spaces: Spaces, seen: Arrays, has_ended: bool, steps: int) -> Iterator[str]:
+    rewards = seen["reward"][~seen["first"]]
+    if not rewards.any():
+        yield f"Every reward was 0 in {steps} random steps. If rewards are that rare, exploration may never find one."
+    elif np.abs(rewards).max() > LARGE_REWARD:
+        yield f"Rewards reach {np.abs(rewards).max():.3g}. Replay agents learn best from rewards near 1: scale them."
+    if not has_ended:
+        yield f"No episode ended in {steps} steps. If none ever does, return truncated=True at a time limit."
+    if spaces.actions.kind == "box" and not spaces.actions.bounded().all():
+        yield "The actions have no usable bounds, so sac, td3 and ddpg need --set action_limit=..."
+
+
+def _repeats(env: Env, spaces: Spaces) -> bool:
+    def start() -> list[bytes]:
+        observation, _ = reset(env, 0)
+        return [read_leaf(observation, leaf).tobytes() for leaf in spaces.leaves]
+
+    return start() == start() == start()

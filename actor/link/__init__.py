@@ -1,0 +1,1 @@
+"""The actor's connection to its learner."""

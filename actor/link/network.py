@@ -1,0 +1,190 @@
+"""An actor's link to a learner in another process: gRPC to join and for snapshots, ZMQ for chunks and jobs."""
+
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from typing import Any
+
+from greenroom.actor.link.base import RunOver
+from greenroom.actor.link.outbox import Outbox
+from greenroom.actor.messages import Orders
+from greenroom.common.errors import GreenroomError, MalformedError, RunError
+from greenroom.common.rpc.client import RETRY_SECONDS, Client, insist
+from greenroom.common.rpc.protocol import HEARTBEAT_SECONDS, PROTOCOL_VERSION, Published
+from greenroom.common.rpc.subscriber import Watcher
+from greenroom.common.spaces import Arrays
+from greenroom.proto import control_pb2 as control
+from greenroom.proto import data_pb2 as data
+
+FLUSH_SECONDS = 2.0
+
+
+class Outdated(Exception):
+    """The learner has resumed with settings by which this actor's envs would be built differently."""
+
+
+class NetworkLink:
+    """The acting thread uses the socket when it has something to send or waits for a job. In between, a second
+    thread keeps the lease alive, however slow the env is."""
+
+    def __init__(self, orders: Orders, say: Callable[[str], None]) -> None:
+        self._orders, self._say = orders, say
+        self._who = {"actor_id": orders.actor_id, "name": f"{socket.gethostname()}/{os.getpid()}"}
+        self._client: Client | None = None
+        self._watcher: Watcher[Published] | None = None
+        self._outbox = Outbox(self._who["actor_id"])
+        self._request = control.AdmitRequest(actor_id=self._who["actor_id"], name=self._who["name"])
+        self._reply = data.Reply()
+        self._lock = threading.Lock()
+        self._closed = threading.Event()
+        self._keeper = threading.Thread(target=self._keep_alive, name="heartbeat", daemon=True)
+        self._ending: Exception | None = None
+        self._env_settings: int | None = None
+
+    @property
+    def acknowledged(self) -> int:
+        return self._outbox.acknowledged
+
+    def join(self) -> control.Assignment:
+        request = control.JoinRequest(protocol_version=PROTOCOL_VERSION, **self._who)
+        assignment: control.Assignment = self._insist("Join", request)
+        self._request.run_id = assignment.run_id
+        return assignment
+
+    def admit(self, request: control.AdmitRequest) -> control.Admission:
+        self._request.MergeFrom(request)
+        admission = self._enter()
+        self._request.envs, self._request.next_env_index = admission.envs, admission.next_env_index
+        self._keeper.start()
+        self._say(f"Joined run {self._request.run_id} with {admission.envs} envs.")
+        return admission
+
+    def next_job(self) -> data.Credit | data.EvaluationJob:
+        wait_seconds = 0.0
+        while True:
+            with self._lock:
+                self.check_in()
+                self._exchange(wait_seconds)
+                reply, outbox = self._reply, self._outbox
+                for credit in reply.credits:
+                    if credit.sequence == outbox.sent + 1:
+                        return credit
+                if reply.HasField("evaluation") and outbox.result is None:
+                    return reply.evaluation
+            wait_seconds = HEARTBEAT_SECONDS / 2
+
+    def newest(self, min_version: int) -> Published:
+        while True:
+            self.check_in()
+            assert self._watcher is not None
+            if published := self._watcher.wait_for(min_version, HEARTBEAT_SECONDS):
+                return published
+
+    def exact(self, version: int) -> Published | None:
+        assert self._client is not None
+        with suppress(RunError, MalformedError, ValueError):  # ValueError: the other thread has closed this client
+            if published := self._client.snapshot(version):
+                return published
+        time.sleep(RETRY_SECONDS)  # the next reply withdraws the job, or the silence shows that the learner is gone
+        return None
+
+    def send(self, header: data.Header, chunk: Arrays) -> None:
+        with self._lock:
+            self._outbox.send(header, chunk)
+
+    def report(self, result: data.EvaluationResult) -> None:
+        with self._lock:
+            self._outbox.result = result
+            self._outbox.heartbeat()
+
+    def check_in(self) -> None:
+        if self._ending is not None:
+            raise self._ending
+
+    def leave(self) -> None:
+        """Flush, say goodbye and close."""
+        self._closed.set()
+        if self._keeper.ident is not None:
+            self._keeper.join(FLUSH_SECONDS)
+            if self._keeper.is_alive():
+                return  # it is still calling a learner that does not answer
+            if self._ending is None:
+                self._outbox.flush(FLUSH_SECONDS)
+        if self._client is not None and self._request.run_id:
+            with suppress(GreenroomError, ValueError):
+                self._client.call(
+                    self._client.actors.Leave, control.LeaveRequest(actor_id=self._orders.actor_id), FLUSH_SECONDS
+                )
+        self._disconnect()
+        self._outbox.close()
+
+    def _keep_alive(self) -> None:
+        while not self._closed.wait(HEARTBEAT_SECONDS / 2) and self._ending is None:
+            if self._lock.acquire(blocking=False):
+                try:
+                    self._exchange(0)
+                except Exception as error:  # the acting thread raises it
+                    self._ending = error
+                finally:
+                    self._lock.release()
+
+    def _exchange(self, wait_seconds: float) -> None:
+        rejoin = False
+        for reply in self._outbox.replies(wait_seconds):
+            if reply.finished:
+                self._ending = RunOver()
+                raise self._ending
+            self._reply, rejoin = reply, rejoin or reply.rejoin
+        result = self._outbox.result
+        if result is not None and result.version != self._reply.evaluation.version:
+            self._outbox.result = None
+        if rejoin or self._outbox.silent:
+            self._enter()
+
+    def _enter(self) -> control.Admission:
+        self._request.acknowledged = self._outbox.acknowledged
+        admission: control.Admission = self._insist("Admit", self._request)
+        client, request = (
+            self._client,
+            control.WatchRequest(run_id=self._request.run_id, actor_id=self._request.actor_id),
+        )
+        assert client is not None
+        self._watcher, self._reply = Watcher(lambda: nullcontext(client), request, lambda x: x), data.Reply()
+        admission.data_port = self._orders.data_port or admission.data_port
+        if self._outbox.unanswered_sockets == 2:
+            self._say(
+                f"The learner answers at {client.address}, but not on its data port, {admission.data_port}. "
+                "Open that port too or, if it is remapped, name it with --data-port."
+            )
+        self._outbox.connect(client.address.host, admission)
+        if self._env_settings not in (None, admission.env_settings):
+            self._outbox.flush(FLUSH_SECONDS)
+            raise Outdated
+        self._env_settings = admission.env_settings
+        return admission
+
+    def _insist(self, method: str, request: Any) -> Any:
+        def call(client: Client) -> Any:
+            return client.call(getattr(client.actors, method), request)
+
+        def pause(seconds: float) -> None:
+            if self._closed.wait(seconds):
+                raise RunOver
+
+        orders = self._orders
+        self._disconnect()
+        self._client, answer = insist(
+            orders.learner, orders.credentials, call, self._say, orders.patience_seconds, pause
+        )
+        if answer.finished:
+            raise RunOver
+        return answer
+
+    def _disconnect(self) -> None:
+        if self._watcher is not None:
+            self._watcher.close()
+        if self._client is not None:
+            self._client.close()

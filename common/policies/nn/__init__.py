@@ -1,0 +1,1 @@
+"""The layers and networks that policies and critics are built from."""

@@ -1,0 +1,106 @@
+"""From recorded observations to what a network reads. Nothing here is trained by gradient."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from greenroom.common.policies.spec import NetworkSpec
+from greenroom.common.spaces import Leaf, Spaces
+
+Tensors = dict[str, Tensor]
+
+CLIP_STANDARD_DEVIATIONS = 10.0
+
+
+class Flat(nn.Module):
+    """`[..., (stack,) *shape]` values of one leaf as `[..., features]` floats."""
+
+    def __init__(self, leaf: Leaf, stack: int) -> None:
+        super().__init__()
+        self.rank = len(leaf.shape) + (stack > 1)
+        self.shape: tuple[int, ...] = (stack * leaf.size,)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x if self.rank == 1 else x.flatten(-self.rank) if self.rank else x.unsqueeze(-1)
+        return x if x.dtype is torch.float32 else x.float()
+
+
+class Normalizer(Flat):
+    """Standardises by statistics that the learner keeps current, and that travel in every snapshot."""
+
+    mean: Tensor
+    inverse_std: Tensor
+
+    def __init__(self, leaf: Leaf, stack: int) -> None:
+        super().__init__(leaf, stack)
+        self.register_buffer("mean", torch.zeros(leaf.shape))
+        self.register_buffer("inverse_std", torch.ones(leaf.shape))
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = ((x if x.dtype is torch.float32 else x.float()) - self.mean).mul_(self.inverse_std)
+        return super().forward(x.clamp_(-CLIP_STANDARD_DEVIATIONS, CLIP_STANDARD_DEVIATIONS))
+
+
+class OneHot(Flat):
+    element: Tensor
+    choice: Tensor
+
+    def __init__(self, leaf: Leaf, stack: int) -> None:
+        super().__init__(leaf, stack)
+        counts, starts = leaf.counts * stack, leaf.starts * stack
+        self.shape = (sum(counts),)
+        choice = np.concatenate([start + np.arange(count) for start, count in zip(starts, counts, strict=True)])
+        self.register_buffer("element", torch.tensor(np.repeat(np.arange(len(counts)), counts)), persistent=False)
+        self.register_buffer("choice", torch.tensor(choice), persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.flatten(-self.rank) if self.rank else x.unsqueeze(-1)
+        return (x.index_select(-1, self.element) == self.choice).float()
+
+
+class Pixels(nn.Module):
+    """Images in any layout as `[..., stack × channels, height, width]` floats in [0, 1]."""
+
+    def __init__(self, leaf: Leaf, stack: int) -> None:
+        super().__init__()
+        self.leaf, self.stack = leaf, stack
+        height, width = leaf.shape[-3:-1] if leaf.channels in ("last", "stacked") else leaf.shape[-2:]
+        channels = leaf.size // (height * width)
+        self.shape = (stack * channels, height, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.leaf.channels == "none":
+            x = x.unsqueeze(-3)
+        elif self.leaf.channels == "last" and self.leaf.shape[-1] == 1:  # the ONNX exporter misjudges it if moved
+            x = x.squeeze(-1).unsqueeze(-3)
+        elif self.leaf.channels == "last":
+            x = x.movedim(-1, -3)
+        elif self.leaf.channels == "stacked":
+            x = x.movedim(-1, -3).flatten(-4, -3)
+        if self.stack > 1:
+            x = x.flatten(-4, -3)
+        return x * (1.0 / self.leaf.brightest)
+
+
+class Preprocessor(nn.Module):
+    """Every leaf of an observation as floats, under its path: `arm.0`, or `observation` if it is not nested."""
+
+    def __init__(self, spaces: Spaces, spec: NetworkSpec) -> None:
+        super().__init__()
+        self.steps: list[tuple[str, str, Flat | Pixels]] = []
+        self.shapes: dict[str, tuple[int, ...]] = {}
+        for name, leaf in spaces.observations.items():
+            vector = Normalizer if spec.normalize_observations else Flat
+            kinds: dict[str, type[Flat | Pixels]] = {"vector": vector, "image": Pixels, "categorical": OneHot}
+            step = kinds.get(leaf.kind, Flat)(leaf, spec.frame_stack)
+            key = ".".join(map(str, leaf.path)) or "observation"
+            key = leaf.label if key in self.shapes else key
+            self.add_module(name, step)
+            self.steps.append((name, key, step))
+            self.shapes[key] = step.shape
+
+    def forward(self, observation: Tensors) -> Tensors:
+        return {key: step.forward(observation[name]) for name, key, step in self.steps}
+
+    def normalizers(self) -> dict[str, Normalizer]:
+        return {name: step for name, _, step in self.steps if isinstance(step, Normalizer)}

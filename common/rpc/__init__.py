@@ -1,0 +1,1 @@
+"""The client side of the learner's gRPC services."""

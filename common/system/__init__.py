@@ -1,0 +1,1 @@
+"""Processes, files, imports and limits of the operating system."""

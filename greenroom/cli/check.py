@@ -1,0 +1,102 @@
+"""`greenroom check`: what greenroom makes of an env, before a long run is spent on it."""
+
+import tempfile
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any
+
+import torch
+
+from greenroom import api
+from greenroom.actor.envs.build import env_factory
+from greenroom.actor.envs.diagnose import Examination, examine
+from greenroom.common.errors import UsageError
+from greenroom.common.spaces import Spaces
+from greenroom.common.system.machine import usable_memory_bytes
+from greenroom.learner.algorithms.registry import ALGORITHMS, check_fit, default_algorithm, find_algorithm
+from greenroom.learner.algorithms.settings import ReplaySettings
+from greenroom.learner.config.resolve import provisional, resolve
+from greenroom.learner.stores.limiter import replay_capacity
+from greenroom.learner.stores.replay import bytes_per_step
+from greenroom.learner.trainer import chunk_layout
+
+FIRST_UPDATE_STEPS = 16
+
+
+def check_env(given: dict[str, Any], say: Callable[[str], None]) -> None:
+    """Whatever would stop a run raises, as it would there. What would only make it learn badly is listed."""
+    given = {"seed": 0} | given
+    run = provisional(given).run
+    with closing(env_factory(run.env, run.env_args)(0)) as env:
+        found = examine(env)
+    spaces = found.spaces
+    algo = given.get("algo") or default_algorithm(spaces.actions, "action_limit" in given)
+    fitting = [name for name in ALGORITHMS if _fits(name, spaces, given)]
+    rows = [
+        *((leaf.label, str(leaf)) for leaf in spaces.leaves),
+        ("action", f"{spaces.actions}{', masked' if spaces.masked else ''}"),
+        ("speed", f"{found.steps / found.seconds:,.0f} steps/s in one env, over {found.steps} random steps"),
+        ("episodes", _episodes(found)),
+        (
+            "algorithms",
+            f"{', '.join(fitting)}; by default {default_algorithm(spaces.actions, 'action_limit' in given)}",
+        ),
+    ]
+    width = max(len(label) for label, _ in rows) + 2
+    for label, text in rows:
+        say(label.ljust(width) + text)
+    say(f"{'problems'.ljust(width)}{len(found.problems) or 'none'} found")
+    for problem in found.problems:
+        say(f"  - {problem}")
+    check_fit(resolve(given | {"algo": algo}).run.algo, spaces.actions)
+    say("replay".ljust(width) + _replay(given, [algo, *fitting], spaces))
+    say("update".ljust(width) + _first_update(given | {"algo": algo}))
+
+
+def _fits(name: str, spaces: Spaces, given: dict[str, Any]) -> bool:
+    needs_range = "action_limit" in ALGORITHMS[name].settings_type.model_fields
+    in_range = not needs_range or "action_limit" in given or spaces.actions.bounded().all()
+    return spaces.actions.kind in ALGORITHMS[name].action_kinds and bool(in_range)
+
+
+def _episodes(found: Examination) -> str:
+    if not found.episodes:
+        return "none ended"
+    length, score = (sum(values) / len(values) for values in zip(*found.episodes, strict=True))
+    return f"{len(found.episodes)} ended, with a mean length of {length:,.0f} and a mean return of {score:.4g}"
+
+
+def _replay(given: dict[str, Any], algos: list[str], spaces: Spaces) -> str:
+    """For the first of these algorithms that has one. The user's settings belong to the very first."""
+    for algo in algos:
+        plan = resolve((given if algo == algos[0] else {key: given[key] for key in ("env", "seed")}) | {"algo": algo})
+        if isinstance(plan.algorithm, ReplaySettings):
+            try:
+                algorithm = find_algorithm(plan.run.algo)(plan.algorithm, spaces, torch.device("cpu"))
+            except UsageError:
+                if algo == algos[0]:
+                    raise
+                continue
+            layout, memory = chunk_layout(plan.algorithm, algorithm.policy, algorithm.window), usable_memory_bytes()
+            steps, each = replay_capacity(plan.algorithm, layout, 10**15, memory), bytes_per_step(layout)
+            return ("" if algo == algos[0] else f"none with {algos[0]}; ") + (
+                f"{each:,.0f} bytes a step with {algo}, so {steps * each / 1e6:,.0f} MB when its {steps:,} steps are "
+                f"full, of {memory / 1e6:,.0f} MB here"
+            )
+    return "none of these algorithms has one"
+
+
+def _first_update(given: dict[str, Any]) -> str:
+    """A real run, cut down to a few steps."""
+    plan, steps = resolve(given), FIRST_UPDATE_STEPS
+    brief = {"warmup_steps": steps - 1, "updates_per_step": 1, "column_steps": 8, "rollout_steps": steps}
+    brief |= {"rollout_envs": 1, "envs_per_actor": 1, "epochs": 1, "sequence_steps": 4}
+    brief = {key: value for key, value in brief.items() if key in plan.config or key == "column_steps"}
+    if not isinstance(plan.algorithm, ReplaySettings):
+        del brief["column_steps"]
+    settings: dict[str, Any] = given | brief | {"steps": steps, "eval_every_steps": 0, "stop_at_return": None}
+    with tempfile.TemporaryDirectory() as folder:
+        summary = api.train(settings.pop("env"), actors=0, run_dir=folder, quiet=True, **settings).summary
+    if summary["status"] != "finished":
+        raise KeyboardInterrupt
+    return f"{plan.run.algo} made {summary['updates']} on {summary['device']}, with finite losses"

@@ -1,0 +1,58 @@
+"""`greenroom pull`: keeping a file as current as a learner's policy."""
+
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+from greenroom.common.errors import MalformedError, UsageError
+from greenroom.common.rpc.protocol import Published
+from greenroom.common.system.extras import require_extra
+from greenroom.common.system.files import output_path, replacing_output
+from greenroom.inference.subscribe import watch
+
+LOOK_SECONDS = 0.5
+
+
+def pull_policy(
+    learner: str,
+    out: Path,
+    which: str,
+    every_seconds: float | None,
+    timeout: float | None,
+    credentials: Path | None,
+    allow_imports: bool,
+    say: Callable[[str], None],
+) -> None:
+    """Once or, with `every_seconds`, until the run has finished. A learner that stops is waited for."""
+    as_onnx = output_path(out).suffix.lower() == ".onnx"
+    if as_onnx:
+        require_extra("An ONNX file", "onnx")
+    with closing(watch(learner, which, every_seconds or 0, timeout, credentials, lambda x: x)) as watcher:
+        written, said = -1, None
+        while True:
+            was_finished = watcher.run_finished
+            if published := watcher.wait_for(written + 1, LOOK_SECONDS):
+                content = _onnx(published, allow_imports) if as_onnx else published.data
+                with replacing_output(out) as aside:
+                    aside.write_bytes(content)
+                say(f"Wrote version {published.version:,} to {out}.")
+                written, said = published.version, None
+            if every_seconds is None or (was_finished and written >= watcher.version):
+                return
+            if (problem := watcher.problem) is not None and str(problem) != said and not watcher.run_finished:
+                said = str(problem)
+                say(f"{problem} Keeping version {written:,} meanwhile.")
+
+
+def _onnx(published: Published, allow_imports: bool) -> bytes:
+    from greenroom.common.rpc.sources import check_imports
+    from greenroom.common.snapshots import Snapshot
+    from greenroom.inference.onnx import to_onnx
+    from greenroom.inference.policy import Built
+
+    try:
+        snapshot = Snapshot.decode(published.data)
+    except MalformedError as error:
+        raise UsageError(f"Cannot load the learner's policy: {error}.") from None
+    check_imports(snapshot.info, allow_imports)
+    return to_onnx(Built.of(snapshot)).content

@@ -1,0 +1,1 @@
+"""Showing a run: the live panel, log lines and plots."""

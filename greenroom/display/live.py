@@ -1,0 +1,111 @@
+"""Showing a run's progress: a live panel on a terminal, and plain lines elsewhere."""
+
+import datetime
+import json
+import os
+import sys
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from greenroom.display import text as phrases
+
+if TYPE_CHECKING:
+    from greenroom.proto.control_pb2 import Status
+
+FORMAT_VARIABLE = "GREENROOM_LOG_FORMAT"
+LINE_SECONDS = 5.0
+REDRAW_SECONDS = 0.45  # drawing takes the learner a few milliseconds
+
+
+class Display:
+    """It shows nothing."""
+
+    def say(self, text: str) -> None:
+        pass
+
+    def show(self, status: "Status") -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
+class PlainDisplay(Display):
+    def __init__(self, first_line_seconds: float = LINE_SECONDS) -> None:
+        self._show_at = time.monotonic() + first_line_seconds
+
+    def say(self, text: str) -> None:
+        with suppress(OSError):  # a closed pipe is no reason to lose a run
+            encoding = sys.stdout.encoding or "utf-8"
+            print(text.encode(encoding, "replace").decode(encoding), flush=True)
+
+    def show(self, status: "Status") -> None:
+        if status.status in phrases.ENDINGS:
+            self._tell(phrases.ending(status), status)
+        elif status.status == "training" and time.monotonic() >= self._show_at:
+            self._show_at = time.monotonic() + LINE_SECONDS
+            parts = (phrases.position, phrases.returns, phrases.rates, phrases.lag, phrases.bottleneck)
+            self._tell(" | ".join(part(status) for part in parts), status)
+
+    def _tell(self, text: str, status: "Status") -> None:
+        self.say(text)
+
+
+class JsonDisplay(PlainDisplay):
+    """One JSON object a line, for a log collector."""
+
+    def say(self, text: str) -> None:
+        super().say(json_line(text))
+
+    def _tell(self, text: str, status: "Status") -> None:
+        from greenroom.common.rpc.client import as_plain_data
+
+        fields = {key: x for key, x in as_plain_data(status).items() if not isinstance(x, list)}
+        super().say(json_line(text, **fields, actors=len(status.actors)))
+
+
+class LiveDisplay(PlainDisplay):
+    """The last panel stays on the screen."""
+
+    def __init__(self) -> None:
+        from rich.live import Live
+
+        super().__init__(0)
+        self._live = Live(auto_refresh=False, redirect_stderr=False)
+
+    def say(self, text: str) -> None:
+        with suppress(OSError):
+            self._live.console.print(text, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+    def show(self, status: "Status") -> None:
+        from greenroom.display.panel import panel
+
+        has_ended = status.status in phrases.ENDINGS
+        if status.total_steps and (has_ended or time.monotonic() >= self._show_at):
+            self._show_at = time.monotonic() + REDRAW_SECONDS
+            with suppress(OSError):
+                self._live.start()
+                self._live.update(panel(status, self._live.console), refresh=True)
+        if has_ended:
+            self.close()
+            self.say(phrases.ending(status))
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._live.stop()
+
+
+def logs_are_json() -> bool:
+    return os.environ.get(FORMAT_VARIABLE, "").strip().lower() == "json"
+
+
+def json_line(message: str, level: str = "info", **fields: Any) -> str:
+    now = datetime.datetime.now(datetime.UTC).isoformat(timespec="milliseconds")
+    return json.dumps({"time": now, "level": level, "message": message} | fields)
+
+
+def default_display(first_line_seconds: float = LINE_SECONDS) -> Display:
+    if logs_are_json():
+        return JsonDisplay(first_line_seconds)
+    return LiveDisplay() if sys.stdout.isatty() else PlainDisplay(first_line_seconds)

@@ -1,0 +1,1 @@
+"""Using a trained policy: acting, following, evaluating and exporting."""

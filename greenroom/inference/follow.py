@@ -1,0 +1,91 @@
+"""A policy that a learner keeps current."""
+
+import os
+import time
+import weakref
+from typing import Any, Self
+
+from greenroom.arguments import whole_number
+from greenroom.common.errors import MalformedError, RunError, UsageError
+from greenroom.common.rpc.protocol import Published
+from greenroom.common.rpc.sources import check_imports
+from greenroom.common.snapshots import Snapshot
+from greenroom.inference.policy import Built, TrainedPolicy
+from greenroom.inference.subscribe import seconds, watch
+
+CLOSE_SECONDS = 2.0
+
+
+class Builder:
+    """Gives each snapshot a module of its own, so that a call which is under way keeps all of its weights."""
+
+    def __init__(self, allow_imports: bool) -> None:
+        self._allow_imports = allow_imports
+        self._pattern: Built | None = None
+
+    def __call__(self, published: Published) -> Built:
+        try:
+            snapshot = Snapshot.decode(published.data)
+            if self._pattern is None or self._pattern.info.policy != snapshot.info.policy:
+                check_imports(snapshot.info, self._allow_imports)
+                self._pattern = Built.of(snapshot)
+            module = snapshot.build_like(self._pattern.module)
+        except MalformedError as error:
+            raise UsageError(f"Cannot load the learner's policy: {error}.") from None
+        return Built(snapshot.info, module, published.published_at)
+
+
+class FollowedPolicy(TrainedPolicy):
+    """A background thread receives and builds snapshots. A call only picks up the latest that is ready."""
+
+    def __init__(
+        self,
+        learner: str,
+        which: str,
+        hold: bool,
+        min_interval: float,
+        timeout: float | None,
+        credentials: str | os.PathLike[str] | None,
+        allow_imports: bool,
+    ) -> None:
+        self._watcher = watcher = watch(learner, which, min_interval, timeout, credentials, Builder(allow_imports))
+        self._hold, self._close = hold, weakref.finalize(self, watcher.close, CLOSE_SECONDS)
+        assert watcher.newest is not None
+        super().__init__(watcher.newest, allow_imports or os.path.isdir(learner))  # noqa: PTH112
+
+    @property
+    def age(self) -> float:
+        """Seconds since the learner published the weights that act. The two machines' clocks need not agree."""
+        return time.monotonic() - self._current().published_at
+
+    @property
+    def connected(self) -> bool:
+        """Whether its run's learner is answering."""
+        return self._watcher.connected
+
+    def wait_for(self, version: int, timeout: float | None = 30.0) -> None:
+        """Wait until this version or a later one has arrived. With `hold`, it acts from the next `reset()`."""
+        watcher, wanted = self._watcher, whole_number("version", version, 0, 2**63)
+        timeout = None if timeout is None else seconds("The time-out", timeout)
+        if watcher.wait_for(wanted, timeout, lambda: watcher.run_finished) is None:
+            cause = f" {watcher.problem}" if watcher.problem else ""
+            cause = " The run has finished." if watcher.run_finished else cause
+            raise RunError(f"Version {wanted:,} has not come: the newest is {watcher.version:,}.{cause}")
+
+    def reset(self, envs: Any = None) -> None:
+        super().reset(envs)
+        if envs is None:
+            self._built = self._watcher.newest or self._built
+
+    def close(self) -> None:
+        """Stop following. It goes on acting with the weights that it has."""
+        self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _current(self) -> Built:
+        return self._built if self._hold else self._watcher.newest or self._built

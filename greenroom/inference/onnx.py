@@ -1,0 +1,188 @@
+"""A policy as an ONNX model, which is checked against the policy before anyone gets it."""
+
+import io
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from greenroom.common.boundary import MASK_KEY, ActionCaster
+from greenroom.common.errors import RunError, printable
+from greenroom.common.policies.base import Policy
+from greenroom.common.spaces import Array, Arrays, Leaf
+from greenroom.inference.policy import Built
+
+OPSET = 18
+CHECKED_BATCHES = (1, 2, 61)
+CHECKED_STEPS = 4
+TOLERANCE = 1e-3
+TIES = 0.01
+"""The share of rows that may differ, since rounding decides between two choices that are as good as equal."""
+
+
+class Exported(NamedTuple):
+    content: bytes
+    signature: list[str]
+    """A line for each input and output."""
+    checked_rows: int
+
+
+class Standalone(nn.Module):
+    """Raw observations and the memory in, actions for the env and the next memory out, each under a name."""
+
+    def __init__(self, policy: Policy) -> None:
+        super().__init__()
+        self.policy, self.spaces = policy, policy.spec.spaces
+        self.leaves = _leaf_names(self.spaces.observations)
+        self.memory = {
+            key: self.leaves[key].replace("observation", "frames", 1) if key in self.leaves else key
+            for key in policy.initial_state(1)
+        }
+        choices = sum(self.spaces.actions.counts)
+        own = [key for key, x in self.spaces.observations.items() if x.path == (MASK_KEY,) and x.size == choices]
+        self.mask_from = (own[0] if own else "mask") if self.spaces.masked else None
+        self.inputs = self.leaves | ({"mask": "mask"} if self.mask_from == "mask" else {})
+        self.input_names = [*self.inputs.values(), *(["first"] if self.memory else []), *self.memory.values()]
+        self.output_names = ["action", *(f"next_{name}" for name in self.memory.values())]
+
+    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        action, memory = self.decide(dict(zip(self.input_names, tensors, strict=True)))
+        actions = self.spaces.actions
+        if actions.kind == "box":
+            action = (action if actions.dtype.startswith("float") else action.round()).double()
+            action = action.clamp(*map(torch.tensor, actions.bounds()))
+        dtype = torch.int64 if actions.kind == "discrete" else getattr(torch, actions.dtype)
+        return action.to(dtype).reshape(-1, *actions.shape), *memory
+
+    def decide(self, named: dict[str, Tensor]) -> tuple[Tensor, list[Tensor]]:
+        row = {key: named[name] for key, name in self.inputs.items()}
+        if self.mask_from is not None:
+            row["mask"] = row[self.mask_from].flatten(1).bool()
+        state = {key: named[name] for key, name in self.memory.items()}
+        action, _, after = self.policy.forward(row, named.get("first", row["obs0"]), state)
+        return self.policy.scale.forward(action), [after[key] for key in self.memory]
+
+
+def to_onnx(built: Built) -> Exported:
+    model, rng = Standalone(built.module).eval(), np.random.default_rng(0)
+    example = tuple(torch.from_numpy(x) for x in _made_up_inputs(model, 3, rng).values())
+    try:
+        with _quietly():
+            batch = torch.export.Dim("batch")
+            program = torch.onnx.export(
+                model,
+                example,
+                input_names=model.input_names,
+                output_names=model.output_names,
+                dynamic_shapes=(tuple({0: batch} for _ in example),),
+                opset_version=OPSET,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        encoder = built.info.policy.network.encoder
+        hint = (
+            f"Its encoder, {printable(encoder)}, must not branch on a tensor's values: use torch.where. "
+            if encoder
+            else ""
+        )
+        raise RunError(f"This policy cannot be exported. {hint}torch says: {printable(cause, 300)}") from None
+    assert program is not None
+    proto: Any = program.model_proto
+    for part in (proto.graph, *proto.graph.node, *proto.graph.input, *proto.graph.output, *proto.graph.value_info):
+        del part.metadata_props[:]  # stack traces, with this machine's paths
+    for key, value in {"greenroom_version": built.info.version, "greenroom_info": built.info.model_dump_json()}.items():
+        proto.metadata_props.add(key=key, value=str(value))
+    content = proto.SerializeToString()
+    return Exported(content, *check(content, model, rng))
+
+
+def check(content: bytes, model: Standalone, rng: np.random.Generator) -> tuple[list[str], int]:
+    """Run both over a few steps of made-up observations, at batch sizes that the export has not seen."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    cast, agreed = ActionCaster(model.spaces.actions), []
+    try:
+        runtime = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+        for count in CHECKED_BATCHES:
+            carried: Arrays = {}
+            for _ in range(CHECKED_STEPS):
+                inputs = _made_up_inputs(model, count, rng) | carried
+                with torch.inference_mode():
+                    action, memory = model.decide({name: torch.from_numpy(x) for name, x in inputs.items()})
+                expected = [np.array(cast(action.numpy())), *(x.numpy() for x in memory)]
+                pairs = zip(runtime.run(None, inputs), expected, strict=True)
+                agreed += list(np.all([_rows_agree(*pair) for pair in pairs], 0))
+                carried = dict(zip(model.memory.values(), expected[1:], strict=True))
+    except Exception as error:  # onnxruntime's own have no common base
+        raise RunError(
+            f"The exported model does not run, so it was not written: {printable(str(error), 400)}"
+        ) from None
+    if agreed.count(False) > TIES * len(agreed):
+        raise RunError(
+            f"The exported model differs from the policy on {agreed.count(False)} of {len(agreed)} observations, so it "
+            "was not written. An encoder of your own may do something that cannot be traced."
+        )
+    sides = (("input", runtime.get_inputs()), ("output", runtime.get_outputs()))
+    return [f"{side:6} {x.name}: {_type_text(x)}" for side, values in sides for x in values], len(agreed)
+
+
+def _rows_agree(found: Array, expected: Array) -> Array:
+    if (found.shape, found.dtype) != (expected.shape, expected.dtype):
+        return np.zeros(len(expected), bool)
+    size = np.abs(expected.astype(float)).max(0).clip(1e-2) if expected.dtype.kind == "f" else 0
+    close = np.abs(found.astype(float) - expected) <= TOLERANCE * size
+    return np.asarray(close.reshape(len(expected), -1).all(-1))
+
+
+def _made_up_inputs(model: Standalone, count: int, rng: np.random.Generator) -> Arrays:
+    """Vectors are drawn from where the policy's statistics say that real ones lie."""
+    policy, inputs = model.policy, {}
+    normalizers = policy.preprocess.normalizers()
+    for key, leaf in model.spaces.observations.items():
+        shape, values = (count, *leaf.shape), rng.random((count, leaf.size))
+        if leaf.kind == "vector":
+            values = rng.standard_normal(shape)
+            if key in normalizers:
+                values = normalizers[key].mean.numpy() + values / normalizers[key].inverse_std.numpy()
+        elif leaf.kind == "categorical":
+            values = np.floor(values * leaf.counts) + leaf.starts
+        else:
+            values = values * leaf.brightest if leaf.kind == "image" else values.round()
+        inputs[model.leaves[key]] = values.reshape(shape).astype(leaf.dtype)
+    if model.mask_from is not None:
+        counts, name = model.spaces.actions.counts, model.inputs[model.mask_from]
+        mask = np.concatenate([(draw := rng.random((count, n))) >= draw.mean(-1, keepdims=True) for n in counts], -1)
+        inputs[name] = mask.reshape(inputs[name].shape).astype(inputs[name].dtype) if name in inputs else mask
+    if model.memory:
+        inputs["first"] = rng.random(count) < 0.3
+    return inputs | {model.memory[key]: x.numpy() for key, x in policy.initial_state(count).items()}
+
+
+def _leaf_names(leaves: dict[str, Leaf]) -> dict[str, str]:
+    dotted = {key: ".".join(["observation", *map(str, leaf.path)]) for key, leaf in leaves.items()}
+    return dotted if len(set(dotted.values())) == len(dotted) else {key: leaf.label for key, leaf in leaves.items()}
+
+
+def _type_text(value: Any) -> str:
+    dtype = value.type.removeprefix("tensor(").removesuffix(")")
+    return f"{ {'float': 'float32', 'double': 'float64'}.get(dtype, dtype) } [{', '.join(map(str, value.shape))}]"
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter has much to say about packages and passes that are none of the user's business."""
+    before = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()), redirect_stdout(io.StringIO()):
+            yield
+    finally:
+        logging.disable(before)

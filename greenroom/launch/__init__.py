@@ -1,0 +1,1 @@
+"""Starting a learner and supervising actor processes."""

@@ -1,0 +1,191 @@
+"""Starting a run: the learner in this process, and its actors beside it or within it.
+
+torch is imported inside the functions here, after the first actors have been started on their own imports.
+"""
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from greenroom.actor.messages import Orders
+from greenroom.common import run_files
+from greenroom.common.errors import DiskError, RunError, UsageError
+from greenroom.common.rpc.addresses import Address
+from greenroom.common.rpc.credentials import Credentials, presented
+from greenroom.common.system.machine import usable_cores
+from greenroom.common.system.signals import Interrupted, StopRequest, stop_signals
+from greenroom.display.live import Display
+from greenroom.launch.callbacks import Monitored, Tracker
+from greenroom.launch.credentials import run_token
+from greenroom.launch.supervisor import Death, Supervisor
+
+if TYPE_CHECKING:
+    from greenroom.learner.session import Lifetime
+
+MAX_LOCAL_ACTORS = 1024
+USEFUL_REPLAY_ACTORS = 4  # updates, not steps, are what a replay agent waits for
+LATECOMER_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Launch:
+    given: dict[str, Any]
+    """The user's settings."""
+    actors: int | None = None
+    serve_only: bool = False
+    """Start no actor, and wait for others to join."""
+    patience_seconds: float | None = None
+    env: str | Callable[..., Any] | None = None
+    """Builds the env, if only this process can."""
+    run_dir: Path | None = None
+    resume: bool = False
+    bind: str | None = None
+    data_port: int | None = None
+    metrics_bind: str | None = None
+    credentials: Path | None = None
+    insecure: bool = False
+    on_metrics: Callable[[dict[str, Any]], object] | None = None
+
+
+class Outcome(NamedTuple):
+    run_dir: Path
+    run_id: str
+    signal: int | None
+    """The one that interrupted the run."""
+
+
+def launch(request: Launch, display: Display) -> Outcome:
+    _check(request)
+    bind = Address.parse(request.bind or "127.0.0.1:0")
+    credentials = _credentials(request, bind)
+    display = Monitored(display, request.metrics_bind)
+    with stop_signals(patient=True) as stop, closing(Supervisor()) as actors, closing(display):
+        if not request.serve_only and not request.given.get("deterministic"):
+            actors.start(min(usable_cores(), 1 if request.actors is None else request.actors))
+        from greenroom.learner.session import begin_lifetime
+
+        tracker = Tracker(request.on_metrics, stop)
+        with begin_lifetime(request.given, request.run_dir, request.resume, display, request.credentials) as lifetime:
+            lifetime.on_metrics = tracker
+            count = _actor_count(request, lifetime)
+            if lifetime.finished_before:
+                goal = "" if lifetime.plan.run.stop_at_return is None else " and --stop-at-return"
+                display.say(f"The run in {lifetime.folder.path} has finished. To go on, raise --steps{goal}.")
+            if request.serve_only or (count and not lifetime.finished_before):
+                actors.start(count)
+                _serve(request, lifetime, bind, credentials, actors, count, stop)
+            elif not lifetime.finished_before:
+                actors.close()
+                _run_here(request, lifetime, stop)
+    if tracker.error is not None:
+        raise tracker.error
+    if stop.number is not None and not lifetime.has_begun:
+        raise Interrupted(stop.number)
+    return Outcome(lifetime.folder.path, lifetime.run_id, None if lifetime.is_over else stop.number)
+
+
+def _serve(
+    request: Launch,
+    lifetime: "Lifetime",
+    bind: Address,
+    credentials: Credentials | None,
+    actors: Supervisor,
+    count: int,
+    stop: StopRequest,
+) -> None:
+    from greenroom.learner.loop import Server
+    from greenroom.proto.control_pb2 import LeaveRequest
+
+    def on_death(death: Death) -> None:
+        actor_id, error, _, final = death
+        learner.leave(LeaveRequest(actor_id=actor_id, died=True))
+        if isinstance(error, UsageError) or (actors.is_idle and not learner.fleet.live):
+            raise error
+        lifetime.notices.now_and_then("death", f"{error}\n{'Going on without it.' if final else 'Starting it again.'}")
+
+    def carry_on() -> bool:
+        if lifetime.tick():
+            actors.look(lambda text: None, on_death)
+            if request.patience_seconds is not None and lifetime.lonely_seconds > request.patience_seconds:
+                raise RunError(f"No actor has come in {request.patience_seconds:g} s.")
+        return not stop.is_made
+
+    with (
+        lifetime.running(count, credits_per_actor=2) as learner,
+        closing(Server(learner, bind, request.data_port or 0, credentials)) as server,
+    ):
+        lifetime.restore()  # only now, so that a port in use changes nothing
+        address, for_actors = str(server.address.reachable()), credentials.for_role("actor") if credentials else None
+        if for_actors is not None and for_actors.certificate is None:
+            lifetime.folder.write(run_files.TOKEN, for_actors.text(), private=True)
+        lifetime.folder.write(run_files.ADDRESS, f"{address}\n")
+        actors.order(Orders(learner=address, credentials=for_actors))
+        if request.bind and not lifetime.finished_before:
+            lifetime.notices.say(f"Listening on {server.address}, with data on port {server.data_port}.")
+        with lifetime.recording_failure():
+            server.run(carry_on)
+        if learner.over and not isinstance(learner.error, DiskError):  # after which actors should keep their chunks
+            server.say_farewell(LATECOMER_SECONDS if request.serve_only else 0.0)
+        elif count and not learner.over:
+            actors.ask_to_stop()
+            server.drain()
+        if learner.job is not None and not learner.over:
+            learner.job.publisher.at_most_behind(0)  # so that followers end with the weights that are saved
+
+
+def _run_here(request: Launch, lifetime: "Lifetime", stop: StopRequest) -> None:
+    from greenroom.launch.in_process import act_here
+
+    def carry_on() -> bool:
+        lifetime.tick()
+        return not stop.is_made
+
+    with lifetime.running(0, credits_per_actor=1) as learner:
+        lifetime.restore()
+        act_here(learner, request.env, carry_on)
+
+
+def _check(request: Launch) -> None:
+    if request.actors is not None and not 0 <= request.actors <= MAX_LOCAL_ACTORS:
+        raise UsageError(f"--actors should be from 0 to {MAX_LOCAL_ACTORS:,}, not {request.actors}.")
+    if not 0 <= (request.data_port or 0) <= 65535:
+        raise UsageError(f"--data-port should be from 0 to 65535, not {request.data_port}.")
+    if request.actors == 0 and (request.bind or request.data_port or request.credentials):
+        raise UsageError("--actors 0 opens no socket, so it takes no --bind, --data-port or --credentials.")
+    if request.resume and request.run_dir is None:
+        raise UsageError("--resume needs the --run-dir of the run to continue.")
+    if not request.resume and not request.given.get("env"):
+        raise UsageError("Name an env, as in: greenroom train CartPole-v1")
+    if not (request.on_metrics is None or callable(request.on_metrics)):
+        raise UsageError(f"on_metrics should be a function of one line of metrics, not {request.on_metrics!r:.80}.")
+    if request.insecure and request.credentials:
+        raise UsageError("--insecure means no credentials. Pass one of the two.")
+
+
+def _credentials(request: Launch, bind: Address) -> Credentials | None:
+    if request.insecure:
+        return None
+    if not request.bind and not request.credentials:
+        return run_token()
+    credentials = presented(request.credentials)
+    if credentials is None and not bind.is_loopback:
+        raise UsageError(
+            f"Anyone who can reach {bind} could join this run. Run `greenroom credentials DIR` and pass "
+            "--credentials DIR/learner.json, or pass --insecure if the network is private."
+        )
+    if credentials is not None and credentials.private_key is None:
+        raise UsageError(f"These are the {credentials.role}'s credentials. A learner needs learner.json.")
+    return credentials
+
+
+def _actor_count(request: Launch, lifetime: "Lifetime") -> int:
+    if lifetime.plan.run.deterministic:
+        if request.actors or request.serve_only or request.bind or request.data_port:
+            raise UsageError("deterministic=true runs in one process, without sockets. Use `train` with --actors 0.")
+        return 0
+    if request.serve_only or request.actors is not None:
+        return request.actors or 0
+    useful = getattr(lifetime.plan.algorithm, "rollout_envs", USEFUL_REPLAY_ACTORS)
+    return max(1, min(usable_cores() - 1, useful))

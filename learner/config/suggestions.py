@@ -1,0 +1,65 @@
+"""What to tell someone whose setting does not exist."""
+
+import difflib
+from collections.abc import Collection
+
+from greenroom.learner.algorithms.registry import ALGORITHMS
+from greenroom.learner.config.run_settings import RunSettings
+
+_FLAGS = (
+    "actors",
+    "run_dir",
+    "bind",
+    "data_port",
+    "metrics_bind",
+    "log_format",
+    "insecure",
+    "config",
+    "resume",
+    "credentials",
+)
+_STABLE_BASELINES = {
+    "buffer_size": "replay_capacity",
+    "clip_range": "clip",
+    "ent_coef": "entropy_weight (for SAC, initial_temperature and target_entropy)",
+    "env_kwargs": "env_args.NAME",
+    "eval_freq": "eval_every_steps",
+    "exploration_final_eps": "final_epsilon",
+    "exploration_fraction": "epsilon_fraction",
+    "exploration_initial_eps": "initial_epsilon",
+    "gradient_steps": "updates_per_step",
+    "learning_starts": "warmup_steps",
+    "n_envs": "rollout_envs (for replay agents, envs_per_actor)",
+    "n_epochs": "epochs",
+    "n_eval_episodes": "eval_episodes",
+    "n_steps": "rollout_steps (n_step is the length of a replay agent's returns)",
+    "n_timesteps": "steps",
+    "net_arch": "hidden",
+    "normalize_advantage": "normalize_advantages",
+    "policy_delay": "policy_every_updates",
+    "policy_kwargs": "hidden, activation and init",
+    "target_update_interval": "target_every_updates",
+    "tau": "target_tau",
+    "total_timesteps": "steps",
+    "train_freq": "updates_per_step",
+    "vf_coef": "value_weight",
+}
+
+
+def unknown_key(key: str, algo: str, known: Collection[str]) -> str:
+    if key in _FLAGS:
+        return f"{key} is not a setting: pass it as the flag --{key.replace('_', '-')}."
+    if key in _STABLE_BASELINES:
+        return f"{key} is Stable-Baselines3's name. In greenroom, set {_STABLE_BASELINES[key]}."
+    (nearest,) = ["learning_rate"] if key == "lr" else difflib.get_close_matches(key.lower(), known, 1, cutoff=0)
+    owners = [name for name, algorithm in ALGORITHMS.items() if key in algorithm.settings_type.model_fields]
+    if owners:
+        return f"{key} is a setting of {', '.join(owners)}, not of {algo}. The nearest that {algo} has is {nearest}."
+    return f"Unknown setting {key!r:.80} for {algo}. Did you mean {nearest}?"
+
+
+def likeness(keys: Collection[str], algo: str) -> float:
+    """How well these keys, misspelt or not, suit an algorithm."""
+    known = [*RunSettings.model_fields, *ALGORITHMS[algo].settings_type.model_fields]
+    unknown = [key for key in keys if key not in known]
+    return sum(max(difflib.SequenceMatcher(None, key, name).ratio() for name in known) - 1 for key in unknown)

@@ -1,0 +1,1 @@
+"""The learner's sockets: gRPC for control and snapshots, ZMQ for chunks."""

@@ -1,0 +1,112 @@
+"""The learner's end of the data socket."""
+
+import logging
+import socket
+import time
+from contextlib import suppress
+
+import zmq
+from google.protobuf.message import DecodeError
+from zmq.auth.thread import ThreadAuthenticator
+
+from greenroom.common.chunks import MAX_CHUNK_BYTES
+from greenroom.common.errors import UsageError
+from greenroom.common.rpc.addresses import Address
+from greenroom.common.rpc.protocol import MAX_HEADER_BYTES
+from greenroom.learner.coordinator import Learner
+from greenroom.proto import control_pb2 as control
+from greenroom.proto import data_pb2 as data
+
+MESSAGES_PER_TURN = 4096  # more than the largest fleet has under way, and a flood cannot stop training
+
+
+class DataSocket:
+    """An actor is known by the id in its headers. Its route changes whenever it makes a new socket."""
+
+    def __init__(self, learner: Learner, bind: Address, encrypted: bool) -> None:
+        self._learner = learner
+        self._routes: dict[str, bytes] = {}
+        self._context = zmq.Context()
+        self.socket: zmq.Socket[bytes] = self._context.socket(zmq.ROUTER)
+        self.socket.linger, self.socket.ipv6, self.socket.maxmsgsize = 200, bind.host.startswith("["), MAX_CHUNK_BYTES
+        self.socket.sndhwm = self.socket.rcvhwm = (
+            16  # for each actor, who has two chunks out and needs only the last reply
+        )
+        self._doorman: ThreadAuthenticator | None = None
+        self._keys = self._encrypt() if encrypted else None
+        try:
+            host = bind.host if self.socket.ipv6 else socket.gethostbyname(bind.host)
+            self.socket.bind(f"tcp://{host}:{bind.port or '*'}")
+        except (zmq.ZMQError, OSError) as error:
+            self.close()
+            reason = str(error.strerror).partition(" (")[0].lower()
+            cure = "port with --data-port" if error.errno == zmq.EADDRINUSE else "host with --bind"
+            raise UsageError(f"Cannot listen for data on {bind}: {reason}. Choose another {cure}.") from None
+        port = int(self.socket.getsockopt_string(zmq.LAST_ENDPOINT).rpartition(":")[2])
+        self.directions = control.Admission(data_port=port, curve=self._keys)
+
+    def callback(self, domain: str, key: bytes) -> bool:
+        """The authenticator asks whether a client's key is the one that admissions hand out."""
+        return self._keys is not None and key == self._keys.client_public
+
+    def receive(self) -> None:
+        """Hand the learner everything that has come."""
+        for _ in range(MESSAGES_PER_TURN):
+            try:
+                route, head, *frames = self._next_message()
+            except zmq.Again:
+                return
+            try:
+                header = data.Header.FromString(head.bytes) if len(head) <= MAX_HEADER_BYTES else None
+            except DecodeError:
+                header = None
+            if header is None or not header.actor_id:
+                self._learner.refuse("an unknown sender", "its header cannot be read")
+                continue
+            member = None
+            with suppress(UsageError):  # the fleet is full, which Admit will tell it
+                member = self._learner.receive(header, [frame.buffer for frame in frames], time.monotonic())
+            if member is None:
+                self._send(route.bytes, data.Reply(rejoin=True, finished=self._learner.over))
+            else:
+                self._routes[member.id] = route.bytes
+
+    def reply(self) -> None:
+        """Tell each actor whatever is new for it."""
+        live, over = self._learner.fleet.live, self._learner.over
+        if len(self._routes) > len(live):
+            self._routes = {actor_id: route for actor_id, route in self._routes.items() if actor_id in live}
+        for actor_id, route in self._routes.items():
+            member = live.get(actor_id)
+            if member is not None and (member.has_news or over):
+                member.has_news = False
+                self._send(
+                    route, data.Reply(acknowledged=member.acknowledged, finished=True) if over else member.reply()
+                )
+
+    def close(self) -> None:
+        self.socket.close()
+        if self._doorman is not None:
+            self._doorman.stop()
+        self._context.term()
+
+    def _next_message(self) -> list[zmq.Frame]:
+        """`recv_multipart` asks the socket after each frame whether more follow, which each frame knows."""
+        frames = [self.socket.recv(zmq.NOBLOCK, copy=False)]
+        while frames[-1].more:
+            frames.append(self.socket.recv(copy=False))
+        return frames
+
+    def _encrypt(self) -> control.CurveKeys:
+        """Without an authenticator, started before the bind, CURVE admits anyone who knows the public key."""
+        (public, secret), (client_public, client_secret) = zmq.curve_keypair(), zmq.curve_keypair()
+        self._doorman = ThreadAuthenticator(self._context)
+        self._doorman.log.addHandler(logging.NullHandler())
+        self._doorman.start()
+        self._doorman.configure_curve_callback("*", self)
+        self.socket.curve_secretkey, self.socket.curve_server = secret, True
+        return control.CurveKeys(server_public=public, client_public=client_public, client_secret=client_secret)
+
+    def _send(self, route: bytes, reply: data.Reply) -> None:
+        """A reply that cannot go out is dropped: the actor's next heartbeat brings another."""
+        self.socket.send_multipart([route, reply.SerializeToString()], zmq.NOBLOCK)

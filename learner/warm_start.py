@@ -1,0 +1,107 @@
+"""`--init-from`: starting a run from what an earlier one has learned."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from greenroom.common.errors import UsageError, printable
+from greenroom.common.policies.spec import LatentSpec, PolicySpec, QValuesSpec
+from greenroom.common.rpc.addresses import is_address
+from greenroom.common.rpc.sources import find_snapshot
+from greenroom.common.snapshots import Snapshot
+from greenroom.common.spaces import Arrays, Spaces
+from greenroom.common.system.imports import unplaced
+from greenroom.learner.algorithms.dreamer.settings import shape_settings
+from greenroom.learner.algorithms.optimize import Adam, Target
+from greenroom.learner.algorithms.registry import ALGORITHMS, find_algorithm
+from greenroom.learner.config.resolve import algorithm_name
+from greenroom.learner.persistence.checkpoints import Checkpoint, newest_checkpoint
+from greenroom.learner.trainer import Trainer
+
+_NO_PART_OF_THE_WEIGHTS = ("init", "noise", "initial_std")
+
+
+@dataclass(frozen=True)
+class Inheritance:
+    source: str
+    snapshot: Snapshot
+    checkpoint: Checkpoint | None
+    """It has the critics, if the source is a run folder."""
+    may_import: bool
+
+    @classmethod
+    def find(cls, source: str, credentials: Path | None, say: Callable[[str], None]) -> "Inheritance":
+        """A checkpoint goes with the last policy. Where there is none, the best policy is taken."""
+        checkpoint = None if is_address(source) else newest_checkpoint(Path(source).expanduser(), say)
+        snapshot, _ = find_snapshot(source, "last" if checkpoint else "best", True, credentials)  # nothing is built
+        return cls(source, snapshot, checkpoint, Path(source).expanduser().is_dir())
+
+    def settings(self, given: dict[str, Any]) -> dict[str, Any]:
+        """The user's, over the source's algorithm and whatever shapes its networks."""
+        info = self.snapshot.info
+        spec, algo = info.policy, given.get("algo") or info.algo
+        code = {"algo": None if info.algo in ALGORITHMS else info.algo, "encoder": spec.network.encoder}
+        for key, name in code.items():
+            if name and not given.get(key) and not self.may_import:
+                raise UsageError(f"This policy's {key} is code, {printable(name)}. If you trust it, set {key} to it.")
+        fields = find_algorithm(algorithm_name(algo)).settings_type.model_fields
+        shape = spec.network.model_dump(exclude={"init", "state_size"}) | {"action_limit": spec.action_limit}
+        shape |= {"state_size": spec.network.state_size or None, "recurrent": spec.network.state_size > 0}
+        if isinstance(spec.output, QValuesSpec):
+            output, support = spec.output, self.snapshot.weights.get("support")
+            shape |= {"dueling": output.dueling, "noisy_scale": output.noise_scale}
+            shape |= {"atoms" if output.head == "categorical" else "quantiles": output.atoms}
+            shape |= {"return_range": None if support is None else support[[0, -1]].tolist()}
+            if "final_epsilon" in fields:  # or annealing would begin by acting at random
+                shape["initial_epsilon"] = given.get("final_epsilon", fields["final_epsilon"].default)
+        if self.checkpoint is not None and algo == info.algo:
+            shape |= {key: self.checkpoint.info.config.get(key) for key in ("twin_critics", "bins", "size")}
+        if isinstance(spec.output, LatentSpec):
+            shape = shape_settings(spec.output, shape, given)
+        return {key: x for key, x in shape.items() if key in fields and x is not None} | given | {"algo": algo}
+
+    def check_spaces(self, spaces: Spaces) -> None:
+        if spaces != (theirs := self.snapshot.info.policy.spaces):
+            raise UsageError(f"This env differs from that of {self.source}: {theirs.difference(spaces)}.")
+
+    def pass_on(self, trainer: Trainer) -> str:
+        """Load it into a new trainer, and say what was taken. Optimisers start afresh."""
+        algorithm, info = trainer.algorithm, self.snapshot.info
+        self._check(algorithm.policy.spec)
+        state, saved = algorithm.state_dict(), self._learned()
+        fresh = tuple(f"{name}." for name, module in algorithm.named_modules() if isinstance(module, Adam | Target))
+        wanted = {name: x.shape for name, x in state.items() if not name.startswith(fresh)}
+        lacking = {name.partition(".")[0] for name, x in wanted.items() if name not in saved or saved[name].shape != x}
+        if "policy" in lacking:
+            raise UsageError(f"Cannot start from {self.source}: its weights do not fit the policy that it describes.")
+        taken = {name: torch.tensor(saved[name]) for name in wanted if name.partition(".")[0] not in lacking}
+        algorithm.load_state_dict(taken, strict=False)
+        for module in algorithm.modules():
+            if isinstance(module, Target):
+                module.catch_up()
+        trainer.statistics.take_from_policy(info.env_steps)
+        afresh = f" These start afresh: {', '.join(sorted(lacking))}." if lacking else ""
+        return f"Starting from {self.source}, which had trained for {info.env_steps:,} steps.{afresh}"
+
+    def _learned(self) -> Arrays:
+        if self.checkpoint is not None:
+            return self.checkpoint.part("algorithm")
+        return {f"policy.{name}": array for name, array in self.snapshot.weights.items()}
+
+    def _check(self, own: PolicySpec) -> None:
+        theirs = self.snapshot.info.policy
+        before, now = _shape(theirs), _shape(own)
+        for key in (key for key in before if before[key] != now.get(key)):
+            raise UsageError(
+                f"Cannot start from {self.source}, which {printable(self.snapshot.info.algo)} trained: its policy's "
+                f"{key} is {before[key]}, and this run's is {now.get(key)}. Leave out the setting that changes it."
+            )
+
+
+def _shape(spec: PolicySpec) -> dict[str, Any]:
+    shape = spec.output.model_dump() | spec.network.model_dump() | {"action_limit": spec.action_limit}
+    shape["encoder"] = spec.network.encoder and unplaced(spec.network.encoder)
+    return {key: value for key, value in shape.items() if key not in _NO_PART_OF_THE_WEIGHTS}
