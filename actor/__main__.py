@@ -11,9 +11,9 @@ from contextlib import suppress
 
 import torch
 
-from greenroom.actor.envs.watchdog import Watch
+from greenroom.actor.envs.watchdog import Watchdog
 from greenroom.actor.link.network import NetworkLink, Outdated
-from greenroom.actor.messages import Orders, Report
+from greenroom.actor.messages import ActorConfig, Report
 from greenroom.actor.worker import ActorOptions, work
 from greenroom.common.errors import GreenroomError, NoLearnerError, RefusedError, printable
 from greenroom.common.rpc.protocol import HEARTBEAT_SECONDS, MAX_ERROR_LENGTH
@@ -21,8 +21,8 @@ from greenroom.common.system.signals import Interrupted, stop_signals
 
 
 class Supervised:
-    def __init__(self, supervisor: socket.socket, orders: Orders) -> None:
-        self._supervisor, self._orders, self._watch = supervisor, orders, Watch()
+    def __init__(self, supervisor: socket.socket, orders: ActorConfig) -> None:
+        self._supervisor, self._orders, self._watchdog = supervisor, orders, Watchdog()
         self._link = NetworkLink(orders, lambda text: self._report(say=text))
 
     def run(self) -> int:
@@ -32,7 +32,7 @@ class Supervised:
         try:
             with stop_signals(patient=False):
                 options = ActorOptions(orders.envs, orders.env, orders.env_args)
-                work(self._link, options, lambda text: self._report(say=text), self._watch)
+                work(self._link, options, lambda text: self._report(say=text), self._watchdog)
         except Interrupted as interruption:
             return 128 + interruption.number
         except GreenroomError as error:
@@ -51,7 +51,7 @@ class Supervised:
 
     def _report(self, say: str = "", error: str = "", **flags: bool) -> None:
         report = Report(
-            env_timeout_seconds=self._watch.timeout_seconds,
+            env_timeout_seconds=self._watchdog.timeout_seconds,
             has_delivered=self._link.acknowledged > 0,
             say=printable(say, 500),
             error=printable(error, MAX_ERROR_LENGTH, lines=True),
@@ -62,7 +62,7 @@ class Supervised:
 
     def _pulse(self) -> None:
         while True:
-            if not self._watch.is_stuck():
+            if not self._watchdog.is_stuck():
                 self._report()
             time.sleep(HEARTBEAT_SECONDS / 2)
 
@@ -74,7 +74,7 @@ def main() -> int:
     faulthandler.register(signal.SIGUSR1, supervisor.fileno(), all_threads=False)
     torch.set_num_threads(1)  # a machine is filled with more actors, not with more threads
     line = supervisor.makefile("rb").readline()
-    return Supervised(supervisor, Orders.parse(line)).run() if line else 0
+    return Supervised(supervisor, ActorConfig.parse(line)).run() if line else 0
 
 
 if __name__ == "__main__":

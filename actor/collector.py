@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from greenroom.actor.chunk_writer import ChunkWriter
-from greenroom.actor.envs.separate import EnvGroup, Episode
-from greenroom.actor.envs.vector import VectorGroup
+from greenroom.actor.envs.separate import Episode, SeparateEnvs
+from greenroom.actor.envs.vector import VectorEnvs
 from greenroom.common.chunks import Layout
 from greenroom.common.errors import printable
 from greenroom.common.policies.base import Exploration, Policy
@@ -36,7 +36,7 @@ class Collector:
 
     def __init__(
         self,
-        group: EnvGroup | VectorGroup,
+        group: SeparateEnvs | VectorEnvs,
         policy: Policy,
         layout: Layout,
         seed: int,
@@ -91,7 +91,7 @@ class Collector:
 
     def end_episodes(self) -> None:
         """Cut every episode short, because the envs have been used for something else."""
-        assert isinstance(self._group, EnvGroup)
+        assert isinstance(self._group, SeparateEnvs)
         for index, recorder in enumerate(self._group.recorders):
             recorder.cut()
             self._writer.end_episode(index)

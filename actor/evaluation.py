@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 
 from greenroom.actor.envs.describe import Env
-from greenroom.actor.envs.separate import EnvGroup, Episode, env_seed
+from greenroom.actor.envs.separate import Episode, SeparateEnvs, env_seed
 from greenroom.common.errors import RunError
 from greenroom.common.policies.base import Policy
 
@@ -27,7 +27,7 @@ class Played(NamedTuple):
 @torch.inference_mode()
 def play(
     policy: Policy,
-    group: EnvGroup,
+    group: SeparateEnvs,
     episodes: int,
     seed: int,
     max_steps: int | None = None,

@@ -8,7 +8,7 @@ from greenroom.common.record import Record
 from greenroom.common.rpc.credentials import Credentials
 
 
-class Orders(Record):
+class ActorConfig(Record):
     learner: str
     actor_id: str = ""
     credentials: Credentials | None = None

@@ -10,9 +10,9 @@ from greenroom.actor.collector import Collector, tally
 from greenroom.actor.envs.build import env_factory, fingerprint
 from greenroom.actor.envs.describe import Env, describe, mask_finder
 from greenroom.actor.envs.recorder import reset
-from greenroom.actor.envs.separate import EnvGroup, env_seed
-from greenroom.actor.envs.vector import VectorEnv, VectorGroup, make_vector_env
-from greenroom.actor.envs.watchdog import Watch
+from greenroom.actor.envs.separate import SeparateEnvs, env_seed
+from greenroom.actor.envs.vector import VectorEnv, VectorEnvs, make_vector_env
+from greenroom.actor.envs.watchdog import Watchdog
 from greenroom.actor.evaluation import play
 from greenroom.actor.link.base import Link, RunOver
 from greenroom.common.chunks import Layout
@@ -32,9 +32,9 @@ class ActorOptions:
     env_args: dict[str, Any] = field(default_factory=dict)
 
 
-def work(link: Link, options: ActorOptions, say: Callable[[str], None], watch: Watch | None = None) -> None:
+def work(link: Link, options: ActorOptions, say: Callable[[str], None], watchdog: Watchdog | None = None) -> None:
     """Act until the run is over."""
-    worker = _Worker(link, say, watch or Watch())
+    worker = _Worker(link, say, watchdog or Watchdog())
     try:
         with suppress(RunOver):
             worker.enter(options)
@@ -49,21 +49,21 @@ def work(link: Link, options: ActorOptions, say: Callable[[str], None], watch: W
 
 
 class _Worker:
-    def __init__(self, link: Link, say: Callable[[str], None], watch: Watch) -> None:
-        self._link, self._say, self._watch = link, say, watch
+    def __init__(self, link: Link, say: Callable[[str], None], watchdog: Watchdog) -> None:
+        self._link, self._say, self._watchdog = link, say, watchdog
         self._envs: dict[int, Env] = {}  # by their indexes in the run
-        self._eval_group: EnvGroup | None = None
+        self._eval_group: SeparateEnvs | None = None
         self._vector_env: VectorEnv | None = None
 
     def enter(self, options: ActorOptions) -> None:
         link, job = self._link, self._link.join()
-        source, self._watch.timeout_seconds = options.env or job.env, job.env_timeout_seconds
+        source, self._watchdog.timeout_seconds = options.env or job.env, job.env_timeout_seconds
         env_args = json.loads(job.env_args_json) | options.env_args
-        with self._watch:
+        with self._watchdog:
             self._factory = env_factory(source, env_args)
             env = self._build(job.env_index)
         describe(env)  # an unsupported space is a clearer error than whatever a reset would make of it
-        with self._watch:
+        with self._watchdog:
             find_mask = mask_finder(env, *reset(env, env_seed(job.seed, job.env_index)))
         self._spaces = describe(env, masked=find_mask is not None)
         self._find_mask = find_mask if self._spaces.masked else None
@@ -80,14 +80,14 @@ class _Worker:
         others, self._eval_indexes = indexes[: admission.envs - 1], indexes[admission.envs - 1 :]
         others = others[:0] if admission.vector_env else others
         for index in others:
-            with self._watch:
+            with self._watchdog:
                 self._build(index)
         self._group = self._grouped([job.env_index, *others])
-        self._training: EnvGroup | VectorGroup = self._group
+        self._training: SeparateEnvs | VectorEnvs = self._group
         if admission.vector_env:
-            with self._watch:
+            with self._watchdog:
                 self._vector_env = make_vector_env(env, env_args, admission.envs)
-            self._training = VectorGroup(self._vector_env, self._spaces, self._watch)
+            self._training = VectorEnvs(self._vector_env, self._spaces, self._watchdog)
         self._training.start([env_seed(job.seed, index) for index in (job.env_index, *others)])
 
         snapshot = Snapshot.decode(link.newest(0).data)
@@ -128,17 +128,17 @@ class _Worker:
 
     def close(self) -> None:
         for index in list(self._envs):
-            with self._watch:
+            with self._watchdog:
                 self._discard(index)
         if self._vector_env is not None:
-            with self._watch, suppress(Exception):
+            with self._watchdog, suppress(Exception):
                 self._vector_env.close()
 
-    def _build_eval_group(self) -> EnvGroup:
+    def _build_eval_group(self) -> SeparateEnvs:
         built = []
         try:
             for index in self._eval_indexes:
-                with self._watch:
+                with self._watchdog:
                     self._build(index)
                 built.append(index)
         except Exception as error:  # some envs can exist only so many times
@@ -146,9 +146,11 @@ class _Worker:
             self._say(f"Could not build another env to evaluate in ({error!r}), so using {instead}.")
         return self._grouped(built) if built else self._group
 
-    def _grouped(self, indexes: Sequence[int]) -> EnvGroup:
+    def _grouped(self, indexes: Sequence[int]) -> SeparateEnvs:
         envs = [self._envs[index] for index in indexes]
-        return EnvGroup(envs, self._spaces, self._find_mask, lambda place: self._build(indexes[place]), self._watch)
+        return SeparateEnvs(
+            envs, self._spaces, self._find_mask, lambda place: self._build(indexes[place]), self._watchdog
+        )
 
     def _build(self, index: int) -> Env:
         self._discard(index)  # first, since the new one may want the same port

@@ -92,9 +92,9 @@ def speed() -> Row:
         while not trainer.train():
             trainer.add(next(chunks), 0)
         trainers[name], started = trainer, time.monotonic()
-        trainer.switchboard.compile_now()
+        trainer.runner.compile_now()
     compile_seconds = round(time.monotonic() - started)
-    assert trainer.switchboard.state == "compiled"
+    assert trainer.runner.state == "compiled"
     for name, trainer in [*trainers.items()] * 5:
         before, started = trainer.counters.updates, time.thread_time()
         trainer.train()

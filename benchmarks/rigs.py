@@ -24,7 +24,7 @@ def recording_trainer(env: str, algo: str, device: str = "cpu", **settings: Any)
     from greenroom.actor.collector import Collector
     from greenroom.actor.envs.build import env_factory
     from greenroom.actor.envs.describe import describe
-    from greenroom.actor.envs.separate import EnvGroup
+    from greenroom.actor.envs.separate import SeparateEnvs
     from greenroom.common.policies.build import build_policy
     from greenroom.learner.config.resolve import resolve
     from greenroom.learner.counters import Counters
@@ -35,7 +35,7 @@ def recording_trainer(env: str, algo: str, device: str = "cpu", **settings: Any)
     envs = [env_factory(env, {})(index) for index in range(plan.algorithm.envs_per_actor)]
     trainer, group = (
         Trainer(plan, describe(envs[0]), torch.device(device), Counters()),
-        EnvGroup(envs, describe(envs[0]), None),
+        SeparateEnvs(envs, describe(envs[0]), None),
     )
     group.start(range(len(envs)))
     collector = Collector(group, build_policy(trainer.algorithm.policy.spec), trainer.layout, seed=1)
@@ -52,7 +52,7 @@ def compile_into_cache(env: str, algo: str, **settings: Any) -> None:
         while trainer.counters.updates < goal:
             if not trainer.train():
                 trainer.add(next(chunks), trainer.counters.updates)
-        trainer.switchboard.compile_now()
+        trainer.runner.compile_now()
 
 
 def flags(settings: dict[str, Any]) -> list[str]:

@@ -14,7 +14,7 @@ REMEMBERED_ACTORS = 4096
 
 
 @dataclass
-class Member:
+class ActorState:
     id: str
     name: str
     envs: int
@@ -44,7 +44,7 @@ class Member:
         )
 
 
-class Fleet:
+class ActorPool:
     """Live members come in the order in which they were last given a credit.
 
     Absent ones are remembered for a while, so that a chunk which one of them sends again is not counted twice.
@@ -52,15 +52,15 @@ class Fleet:
 
     def __init__(self, credits_per_actor: int) -> None:
         self._credits_per_actor = credits_per_actor
-        self.live: dict[str, Member] = {}
-        self.absent: dict[str, Member] = {}
+        self.live: dict[str, ActorState] = {}
+        self.absent: dict[str, ActorState] = {}
         self.lost = 0
         """How often a member has died or gone silent."""
 
-    def find(self, actor_id: str) -> Member | None:
+    def find(self, actor_id: str) -> ActorState | None:
         return self.live.get(actor_id) or self.absent.get(actor_id)
 
-    def hear(self, member: Member, now: float) -> None:
+    def hear(self, member: ActorState, now: float) -> None:
         """Renew its lease, or begin one."""
         if member.id not in self.live:
             if len(self.live) >= MAX_ACTORS:
@@ -69,7 +69,7 @@ class Fleet:
             self.live = {member.id: member} | self.live
         member.heard_at = now
 
-    def dismiss(self, member: Member, lost: bool = False) -> None:
+    def dismiss(self, member: ActorState, lost: bool = False) -> None:
         """End its lease: its jobs go to others."""
         self.lost += self.live.pop(member.id, None) is not None and lost
         member.credits, member.evaluation = [], None
@@ -77,7 +77,7 @@ class Fleet:
         if len(self.absent) > REMEMBERED_ACTORS:
             del self.absent[next(iter(self.absent))]
 
-    def silent(self, now: float) -> list[Member]:
+    def silent(self, now: float) -> list[ActorState]:
         return [member for member in self.live.values() if now - member.heard_at > LEASE_SECONDS]
 
     def grant(self, offer: Callable[[Demand], data.Credit | None]) -> list[str]:

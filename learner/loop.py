@@ -8,7 +8,7 @@ import zmq
 
 from greenroom.common.rpc.addresses import Address
 from greenroom.common.rpc.credentials import Credentials
-from greenroom.learner.coordinator import Learner
+from greenroom.learner.coordinator import Coordinator
 from greenroom.learner.server.control import ControlServer
 from greenroom.learner.server.data import DataSocket
 from greenroom.learner.server.mailbox import Mailbox
@@ -21,7 +21,7 @@ DRAIN_SECONDS = 1.0
 
 
 class Server:
-    def __init__(self, learner: Learner, bind: Address, data_port: int, credentials: Credentials | None) -> None:
+    def __init__(self, learner: Coordinator, bind: Address, data_port: int, credentials: Credentials | None) -> None:
         self._learner = learner
         with ExitStack() as cleanup:
             self._mailbox = cleanup.enter_context(closing(Mailbox()))
@@ -33,7 +33,7 @@ class Server:
                 closing(ControlServer(learner, self._mailbox, bind, credentials, directions))
             )
             self._cleanup = cleanup.pop_all()
-        learner.premises.broadcast, learner.premises.broadcast_best = control.broadcast, control.broadcast_best
+        learner.context.broadcast, learner.context.broadcast_best = control.broadcast, control.broadcast_best
         self.address, self.data_port = Address(bind.host, control.port), directions.data_port
         self._poller = zmq.Poller()
         self._poller.register(self._data.socket, zmq.POLLIN)
@@ -50,13 +50,13 @@ class Server:
         """Tell actors that the run is over, and wait a little for them to leave."""
         started = time.monotonic()
         self._control.announce_end(self._learner.status())
-        while time.monotonic() - started < (FAREWELL_SECONDS if self._learner.fleet.live else at_least_seconds):
+        while time.monotonic() - started < (FAREWELL_SECONDS if self._learner.pool.live else at_least_seconds):
             self._exchange(IDLE_MILLISECONDS if time.monotonic() - started > 0.01 else 1)
 
     def drain(self) -> None:
         """Take in what actors that have been asked to stop are flushing."""
         deadline = time.monotonic() + DRAIN_SECONDS
-        while self._learner.fleet.live and time.monotonic() < deadline:
+        while self._learner.pool.live and time.monotonic() < deadline:
             self._exchange(IDLE_MILLISECONDS)
 
     def close(self) -> None:
@@ -64,7 +64,7 @@ class Server:
 
     def _exchange(self, wait_milliseconds: int) -> None:
         now = time.monotonic()  # leases are judged by a time before the socket was emptied
-        stopwatch = self._learner.premises.stopwatch
+        stopwatch = self._learner.context.stopwatch
         stopwatch.turn_to("waiting" if wait_milliseconds else "other")
         ready = dict(self._poller.poll(wait_milliseconds))
         if self._data.socket in ready:

@@ -20,9 +20,9 @@ from greenroom.common.values import config_text
 from greenroom.learner.config.run_settings import Plan
 from greenroom.learner.counters import Counters
 from greenroom.learner.evaluations import Evaluations
-from greenroom.learner.monitoring.metrics import Reports, means
+from greenroom.learner.monitoring.metrics import MetricsLog, means
 from greenroom.learner.monitoring.notices import Notices
-from greenroom.learner.monitoring.rates import Pace
+from greenroom.learner.monitoring.rates import RateMeter
 from greenroom.learner.persistence.checkpoints import KEPT, Checkpoint, CheckpointInfo, save_checkpoint
 from greenroom.learner.persistence.journal import Journal
 from greenroom.learner.persistence.reservations import Reservations
@@ -31,40 +31,40 @@ from greenroom.learner.publisher import DivergedError, Publisher
 from greenroom.learner.restore import restore, trainer_state
 from greenroom.learner.stores.limiter import Demand
 from greenroom.learner.trainer import Trainer
-from greenroom.learner.warm_start import Inheritance
+from greenroom.learner.warm_start import WarmStart
 from greenroom.proto import data_pb2 as data
 
 STALE = -(2**62)  # the updates behind a policy from an earlier start, as far as fresh data is concerned
 
 
 @dataclass
-class Premises:
+class RunContext:
     """What one start of the learner works with."""
 
     folder: RunFolder
     device: torch.device
     reservations: Reservations
     notices: Notices
-    inheritance: Inheritance | None = None
+    warm_start: WarmStart | None = None
     on_metrics: Callable[[dict[str, Any]], None] = lambda line: None
     stopwatch: Stopwatch = field(default_factory=lambda: Stopwatch("other"))
     broadcast: Callable[[Published], None] = lambda snapshot: None
     broadcast_best: Callable[[Published], None] = lambda snapshot: None
 
 
-class Job:
+class TrainingRun:
     def __init__(
-        self, plan: Plan, spaces: Spaces, env_fingerprint: int, premises: Premises, resumed: Checkpoint | None = None
+        self, plan: Plan, spaces: Spaces, env_fingerprint: int, context: RunContext, resumed: Checkpoint | None = None
     ) -> None:
-        self.plan, self.spaces, self.env_fingerprint, self._premises = plan, spaces, env_fingerprint, premises
-        self._folder, self._notices, reserved = premises.folder, premises.notices, premises.reservations
-        if premises.inheritance is not None:
-            premises.inheritance.check_spaces(spaces)
+        self.plan, self.spaces, self.env_fingerprint, self._context = plan, spaces, env_fingerprint, context
+        self._folder, self._notices, reserved = context.folder, context.notices, context.reservations
+        if context.warm_start is not None:
+            context.warm_start.check_spaces(spaces)
         self.counters = Counters()
         self.trainer = trainer = Trainer(
-            plan, spaces, premises.device, self.counters, premises.stopwatch, self._notices.say
+            plan, spaces, context.device, self.counters, context.stopwatch, self._notices.say
         )
-        self.pace = Pace(self.counters, premises.stopwatch)
+        self.rate_meter = RateMeter(self.counters, context.stopwatch)
         self._reader, self.evaluations = ChunkReader(trainer.layout), Evaluations(plan.run)
         self.journal: Journal | None = None
         if plan.run.journal and trainer.supply.kept_columns:
@@ -72,8 +72,8 @@ class Job:
             self.journal = Journal(path, trainer.supply.kept_columns, trainer.layout.column_bytes())
         if resumed is not None:
             self._resume(resumed)
-        elif premises.inheritance is not None:
-            self._notices.say(premises.inheritance.pass_on(trainer))
+        elif context.warm_start is not None:
+            self._notices.say(context.warm_start.pass_on(trainer))
         self._redone_at_updates = self.counters.updates + trainer.supply.owed_updates
         self.publisher = Publisher(
             trainer.algorithm.policy,
@@ -81,10 +81,10 @@ class Job:
             self.counters,
             reserved.run_id,
             reserved.first_version,
-            lambda x: premises.broadcast(x),
+            lambda x: context.broadcast(x),
         )
-        self.reports = Reports(
-            self._folder, self.counters, resumed.info.seconds if resumed else 0.0, premises.on_metrics
+        self.reports = MetricsLog(
+            self._folder, self.counters, resumed.info.seconds if resumed else 0.0, context.on_metrics
         )
         self.done = False
         self._config = resumed.info.config if resumed else {}
@@ -102,11 +102,11 @@ class Job:
 
     def rates(self) -> dict[str, float]:
         trained_steps = max(1, self.counters.env_steps - self._warmup_steps)
-        return self.pace.rates() | {"updates_per_step": self.counters.updates / trained_steps}
+        return self.rate_meter.rates() | {"updates_per_step": self.counters.updates / trained_steps}
 
-    def tend_compiler(self) -> None:
-        speed, steps_left = self.pace.rates()["steps_per_second"], self.plan.run.steps - self.counters.env_steps
-        self.trainer.switchboard.look(self.pace.learner_time()["updates"], steps_left / speed if speed else math.inf)
+    def poll_compiler(self) -> None:
+        speed, steps_left = self.rate_meter.rates()["steps_per_second"], self.plan.run.steps - self.counters.env_steps
+        self.trainer.runner.look(self.rate_meter.learner_time()["updates"], steps_left / speed if speed else math.inf)
 
     def credit(self, demand: Demand) -> data.Credit | None:
         supply = self.trainer.supply
@@ -125,10 +125,10 @@ class Job:
         chunk = self._reader(frames, header.columns)
         if self.journal is not None:
             self.journal.append(header, frames, self.trainer.layout.steps(chunk))
-        is_current = header.policy_version >= self._premises.reservations.first_version
+        is_current = header.policy_version >= self._context.reservations.first_version
         self.reports.add_chunk(header)
-        self.pace.add_chunk(header)
-        self._mention(header.fault)
+        self.rate_meter.add_chunk(header)
+        self._log_fault(header.fault)
         steps = self.trainer.add(chunk, header.policy_updates if is_current else STALE)
         if is_current:
             self._adopt_settings()
@@ -153,7 +153,7 @@ class Job:
             return False
         evaluation, score = closed
         self._adopt_settings()
-        self._mention(result.fault)
+        self._log_fault(result.fault)
         self.write_metrics(
             means(result.episodes, "eval") | {"eval_env_steps": score.env_steps, "eval_faults": result.faults}
         )
@@ -161,7 +161,7 @@ class Job:
         if evaluation.snapshot is self.evaluations.best_snapshot:
             self.checkpoint()  # so that no resume forgets it
             self._folder.write(run_files.POLICIES["best"], evaluation.snapshot.data)
-            self._premises.broadcast_best(evaluation.snapshot)
+            self._context.broadcast_best(evaluation.snapshot)
         self._folder.write(run_files.POLICIES["last"], evaluation.snapshot.data)
         if result.capped:
             self._notices.once(
@@ -185,7 +185,7 @@ class Job:
         """Save one, unless nothing has happened since the last, and say which."""
         self.publisher.at_most_behind(0)  # which refuses weights that have diverged
         info = CheckpointInfo(
-            run_id=self._premises.reservations.run_id,
+            run_id=self._context.reservations.run_id,
             config=self._config,
             spaces=self.spaces,
             env_fingerprint=self.env_fingerprint,
@@ -229,11 +229,11 @@ class Job:
         run, best, latest = self.plan.run, self.evaluations.record.best, self.evaluations.record.latest
         self.reports.write_summary(
             {"status": status, "error": error, "env": run.env, "algo": run.algo, "seed": run.seed, "actors": actors}
-            | {"device": str(self._premises.device), "final_return": latest.mean_return if latest else None}
+            | {"device": str(self._context.device), "final_return": latest.mean_return if latest else None}
             | {"best_return": best.mean_return if best else None, "best_env_steps": best.env_steps if best else None}
         )
 
-    def _mention(self, fault: str) -> None:
+    def _log_fault(self, fault: str) -> None:
         if fault:
             self._notices.now_and_then(
                 "fault", f"A step was left out. {printable(fault, MAX_ERROR_LENGTH, lines=True)}"
@@ -251,7 +251,7 @@ class Job:
             self.evaluations.best_snapshot = best
             if not folder.holds(run_files.POLICIES["best"], content):
                 folder.write(run_files.POLICIES["best"], content)
-            self._premises.broadcast_best(best)
+            self._context.broadcast_best(best)
 
     def _adopt_settings(self) -> None:
         """A resume's settings become the run's once an actor has worked under them, so that a mistake is not kept."""

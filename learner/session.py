@@ -13,15 +13,15 @@ from greenroom.common import run_files
 from greenroom.common.errors import GreenroomError, MalformedError, RunError, UsageError
 from greenroom.common.system.machine import usable_cores
 from greenroom.learner.config.resolve import provisional
-from greenroom.learner.coordinator import Learner
+from greenroom.learner.coordinator import Coordinator
 from greenroom.learner.devices import choose_device
 from greenroom.learner.monitoring.notices import Audience, Notices
 from greenroom.learner.persistence.checkpoints import load_checkpoint
 from greenroom.learner.persistence.reservations import Reservations
 from greenroom.learner.persistence.resume import is_finished, resumed_settings
 from greenroom.learner.persistence.run_folder import RunFolder
-from greenroom.learner.run import Job, Premises
-from greenroom.learner.warm_start import Inheritance
+from greenroom.learner.run import RunContext, TrainingRun
+from greenroom.learner.warm_start import WarmStart
 
 SHOW_SECONDS = 0.25
 METRICS_SECONDS = 2.0
@@ -33,29 +33,29 @@ LARGE_MODEL_PARAMETERS = 150_000  # below this, threads cost an update more than
 
 
 @contextmanager
-def begin_lifetime(
+def open_session(
     given: dict[str, Any], run_dir: Path | None, resume: bool, audience: Audience, credentials: Path | None = None
-) -> Iterator["Lifetime"]:
+) -> Iterator["Session"]:
     with closing(RunFolder(run_dir, str(given.get("env", "")))) as folder, _own_torch_settings():
         if folder.used and not resume:
             raise UsageError(f"{folder.path} already holds a run's files. Pass --resume, or choose another --run-dir.")
-        yield Lifetime(given, folder, audience, credentials)
+        yield Session(given, folder, audience, credentials)
 
 
-class Lifetime:
+class Session:
     """Building one checks the settings, and changes nothing in the folder."""
 
     def __init__(self, given: dict[str, Any], folder: RunFolder, audience: Audience, credentials: Path | None) -> None:
         self.folder, self._audience, self.notices = folder, audience, Notices(audience)
         self._checkpoint = load_checkpoint(folder, audience.say)
         self._resumed = self._checkpoint is not None
-        self._inheritance = None
+        self._warm_start = None
         self.on_metrics: Callable[[dict[str, Any]], None] = lambda line: None
         if self._checkpoint is not None:
             given = resumed_settings(self._checkpoint.info.config, given, audience.say)
         elif (source := given.get("init_from")) and isinstance(source, str):
-            self._inheritance = Inheritance.find(source, credentials, audience.say)
-            given = self._inheritance.settings(given)
+            self._warm_start = WarmStart.find(source, credentials, audience.say)
+            given = self._warm_start.settings(given)
         if not given.get("env"):
             raise UsageError(f"There is no run in {folder.path} yet. Name an env to start one.")
         self._given = given | ({"seed": secrets.randbelow(2**31)} if given.get("seed") is None else {})
@@ -69,11 +69,11 @@ class Lifetime:
         self.has_begun, self.is_over = self._resumed, self.finished_before
 
     @contextmanager
-    def running(self, local_actors: int, credits_per_actor: int) -> Iterator[Learner]:
+    def running(self, local_actors: int, credits_per_actor: int) -> Iterator[Coordinator]:
         """Whatever ends the block, the policy, a checkpoint and the summary are saved where possible."""
         reservations = Reservations(self.folder, self._checkpoint.info if self._checkpoint else None)
-        premises = Premises(self.folder, self.device, reservations, self.notices, self._inheritance, self.on_metrics)
-        self.learner = learner = Learner(self._given, premises, credits_per_actor)
+        context = RunContext(self.folder, self.device, reservations, self.notices, self._warm_start, self.on_metrics)
+        self.learner = learner = Coordinator(self._given, context, credits_per_actor)
         learner.on_start, learner.finished_before = lambda job: self._begin(job, local_actors), self.finished_before
         try:
             with self.recording_failure():
@@ -113,28 +113,28 @@ class Lifetime:
             return False
         self._show_at = now + SHOW_SECONDS
         if job is not None:
-            job.tend_compiler()
+            job.poll_compiler()
         self._audience.show(learner.status())
-        self._accompanied_at = now if learner.fleet.live else self._accompanied_at
+        self._accompanied_at = now if learner.pool.live else self._accompanied_at
         self.lonely_seconds = now - self._accompanied_at
         if self.lonely_seconds > LONELY_SECONDS:
             self.notices.now_and_then("lonely", "Waiting for an actor.")
-        if job is not None and learner.fleet.live and now >= self._write_at:
+        if job is not None and learner.pool.live and now >= self._write_at:
             self._write_at = now + METRICS_SECONDS
             job.write_metrics()
         return True
 
-    def _save(self, job: Job) -> None:
+    def _save(self, job: TrainingRun) -> None:
         if job.checkpoint():
             job.save_last()
             self._checkpoint_seconds *= 2
         self._schedule_checkpoint(job)
 
-    def _schedule_checkpoint(self, job: Job) -> None:
+    def _schedule_checkpoint(self, job: TrainingRun) -> None:
         self._checkpoint_seconds = min(self._checkpoint_seconds, job.plan.run.checkpoint_every_seconds)
         self._checkpoint_at = time.monotonic() + self._checkpoint_seconds
 
-    def _begin(self, job: Job, local_actors: int) -> None:
+    def _begin(self, job: TrainingRun, local_actors: int) -> None:
         run, counters, say = job.plan.run, job.counters, self.notices.say
         parameters = sum(x.numel() for x in job.trainer.algorithm.parameters())
         large = parameters > LARGE_MODEL_PARAMETERS and self.device.type == "cpu"
@@ -159,7 +159,7 @@ class Lifetime:
         learner, job = self.learner, self.learner.job
         if job is None:
             return
-        job.trainer.switchboard.close()
+        job.trainer.runner.close()
         if learner.error is not None and not job.counters.env_steps and not self._resumed:
             self.folder.forget_run()
             return

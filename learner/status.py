@@ -3,18 +3,18 @@
 from dataclasses import asdict
 from typing import Any
 
-from greenroom.learner.actor_pool import MAX_ACTORS, Fleet
-from greenroom.learner.run import Job
+from greenroom.learner.actor_pool import MAX_ACTORS, ActorPool
+from greenroom.learner.run import TrainingRun
 from greenroom.proto.control_pb2 import Status
 
 SHORT_WHEN_WAITING = 0.2
 
 
-def progress(job: Job, fleet: Fleet, now: float, is_over: bool) -> Status:
+def progress(job: TrainingRun, fleet: ActorPool, now: float, is_over: bool) -> Status:
     supply, record, reports = job.trainer.supply, job.evaluations.record, job.reports
     members = sorted(fleet.live.values(), key=lambda member: member.next_env_index)
     envs = sum(member.envs for member in members) // len(members) if members else job.plan.algorithm.envs_per_actor
-    learner_time, useful = job.pace.learner_time(), min(supply.useful_actors(envs), MAX_ACTORS)
+    learner_time, useful = job.rate_meter.learner_time(), min(supply.useful_actors(envs), MAX_ACTORS)
     wants_steps = not is_over and job.counters.env_steps < job.plan.run.steps
     fields: dict[str, Any] = asdict(job.counters) | job.rates()
     return Status(
@@ -35,9 +35,9 @@ def progress(job: Job, fleet: Fleet, now: float, is_over: bool) -> Status:
         actors=[member.status(now) for member in members],
         lost_actors=fleet.lost,
         learner_time=learner_time,
-        actor_time=job.pace.actor_time(),
+        actor_time=job.rate_meter.actor_time(),
         useful_actors=useful,
-        update_mode=job.trainer.switchboard.state,
+        update_mode=job.trainer.runner.state,
         short_of_data=wants_steps and len(members) < useful and learner_time["waiting"] >= SHORT_WHEN_WAITING,
         **fields,
     )

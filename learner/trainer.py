@@ -19,7 +19,7 @@ from greenroom.common.system.stopwatch import Stopwatch
 from greenroom.learner.algorithms.base import Moment, Update
 from greenroom.learner.algorithms.registry import check_fit, find_algorithm
 from greenroom.learner.algorithms.settings import AlgorithmSettings, ReplaySettings, RolloutSettings
-from greenroom.learner.compiling.runner import Switchboard
+from greenroom.learner.compiling.runner import UpdateRunner
 from greenroom.learner.compiling.steps import BURST, JOIN
 from greenroom.learner.config.run_settings import Plan
 from greenroom.learner.counters import Counters
@@ -54,7 +54,7 @@ class Trainer:
             assert isinstance(settings, RolloutSettings)
             self.supply = RolloutSupply(settings, self.layout, run.steps, counters)
         self.statistics = ObservationStatistics(self.algorithm.policy, self.layout)
-        self.switchboard = Switchboard(plan, self.algorithm, say)
+        self.runner = UpdateRunner(plan, self.algorithm, say)
         self._round: Iterator[None] | None = None
         self._priorities: deque[tuple[Array, Callable[[], Array]]] = deque()
         self._sums: Tensors = {}
@@ -109,7 +109,7 @@ class Trainer:
         for block in blocks if fresh else list(blocks):  # replay changes during a pause
             tensors = self._feed.upload(block)
             latest: dict[Update, Tensors] = {}
-            step_for, arrays = self.switchboard.for_block(tensors), list(tensors.values())
+            step_for, arrays = self.runner.for_block(tensors), list(tensors.values())
             done, due = 0, [algorithm.update_at(counters.updates + index) for index in range(len(arrays[0]))]
             while done < len(due):
                 yield

@@ -25,7 +25,7 @@ _NO_PART_OF_THE_WEIGHTS = ("init", "noise", "initial_std")
 
 
 @dataclass(frozen=True)
-class Inheritance:
+class WarmStart:
     source: str
     snapshot: Snapshot
     checkpoint: Checkpoint | None
@@ -33,7 +33,7 @@ class Inheritance:
     may_import: bool
 
     @classmethod
-    def find(cls, source: str, credentials: Path | None, say: Callable[[str], None]) -> "Inheritance":
+    def find(cls, source: str, credentials: Path | None, say: Callable[[str], None]) -> "WarmStart":
         """A checkpoint goes with the last policy. Where there is none, the best policy is taken."""
         checkpoint = None if is_address(source) else newest_checkpoint(Path(source).expanduser(), say)
         snapshot, _ = find_snapshot(source, "last" if checkpoint else "best", True, credentials)  # nothing is built

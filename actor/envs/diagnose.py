@@ -11,7 +11,7 @@ import numpy as np
 
 from greenroom.actor.envs.describe import Env, describe, mask_finder
 from greenroom.actor.envs.recorder import reset
-from greenroom.actor.envs.separate import EnvGroup
+from greenroom.actor.envs.separate import SeparateEnvs
 from greenroom.common.boundary import read_leaf
 from greenroom.common.errors import GreenroomError, RunError
 from greenroom.common.spaces import Actions, Array, Arrays, Spaces
@@ -21,7 +21,7 @@ MOST_SECONDS = 10.0
 LARGE_REWARD = 1_000.0
 
 
-class Examination(NamedTuple):
+class Diagnosis(NamedTuple):
     spaces: Spaces
     steps: int
     seconds: float
@@ -40,20 +40,20 @@ class _Timed(gym.Wrapper[Any, Any, Any, Any]):
         return result
 
 
-def examine(env: Env) -> Examination:
+def diagnose(env: Env) -> Diagnosis:
     try:
-        return _examine(env)
+        return _diagnose(env)
     except GreenroomError:
         raise
     except Exception:
         raise RunError(f"The env failed.\n{traceback.format_exc().strip()}") from None
 
 
-def _examine(env: Env) -> Examination:
+def _diagnose(env: Env) -> Diagnosis:
     describe(env)
     find_mask = mask_finder(env, *reset(env, 0))
     spaces, timed, rng = describe(env, masked=find_mask is not None), _Timed(env), np.random.default_rng(0)
-    group = EnvGroup([timed], spaces, find_mask if spaces.masked else None)
+    group = SeparateEnvs([timed], spaces, find_mask if spaces.masked else None)
     rows, episodes, deadline = [], [], time.monotonic() + MOST_SECONDS
     group.start([0])
     while timed.steps < STEPS and (time.monotonic() < deadline or not timed.steps):
@@ -65,7 +65,7 @@ def _examine(env: Env) -> Examination:
     problems += [*_in_observations(env, spaces, seen), *_in_the_task(spaces, seen, bool(whole), timed.steps)]
     if not _repeats(env, spaces):
         problems.append("reset(seed=0) starts differently each time. Call super().reset(seed=seed), and use np_random.")
-    return Examination(spaces, timed.steps, timed.seconds, whole, problems)
+    return Diagnosis(spaces, timed.steps, timed.seconds, whole, problems)
 
 
 def _random_action(actions: Actions, mask: Array | None, rng: np.random.Generator) -> Array:

@@ -13,7 +13,7 @@ import torch
 
 from greenroom.actor.envs.describe import Env, MaskFinder
 from greenroom.actor.envs.recorder import Recorder, not_finite
-from greenroom.actor.envs.watchdog import Watch
+from greenroom.actor.envs.watchdog import Watchdog
 from greenroom.common.boundary import ActionCaster
 from greenroom.common.chunks import observed_cells
 from greenroom.common.errors import GreenroomError, RunError
@@ -43,7 +43,7 @@ def env_seed(*keys: int) -> int:
     return int(np.random.SeedSequence([len(keys), *keys]).generate_state(1)[0] >> 1)
 
 
-class EnvGroup:
+class SeparateEnvs:
     """Holds each env's current row. The row after a last row comes from a reset, and any other from a step.
 
     With `rebuild`, an env that raises is replaced by what that returns for its place in the group.
@@ -55,13 +55,13 @@ class EnvGroup:
         spaces: Spaces,
         find_mask: MaskFinder | None,
         rebuild: Callable[[int], Env] | None = None,
-        watch: Watch | None = None,
+        watchdog: Watchdog | None = None,
     ) -> None:
         self.row = {name: np.zeros((len(envs), *x.shape), x.dtype) for name, x in observed_cells(spaces).items()}
         self.tensors = {name: torch.from_numpy(array) for name, array in self.row.items()}
         """The same memory as `row`."""
         self.recorders = [Recorder(env, spaces, find_mask, self.row, index) for index, env in enumerate(envs)]
-        self._cast, self._rebuild, self._watch = ActionCaster(spaces.actions), rebuild, watch or Watch()
+        self._cast, self._rebuild, self._watchdog = ActionCaster(spaces.actions), rebuild, watchdog or Watchdog()
         self._floats = [(x.label, self.row[name]) for name, x in spaces.observations.items() if x.dtype == "float32"]
         self._faults, self._seeds = [0] * len(envs), [0] * len(envs)
 
@@ -81,8 +81,8 @@ class EnvGroup:
 
         A row with a fault is replaced by a new episode's first, so the row before it must be marked last.
         """
-        ready, recorders, move_on, eventful = self._cast(actions), self.recorders, self._watch.move_on, []
-        with self._watch:
+        ready, recorders, move_on, eventful = self._cast(actions), self.recorders, self._watchdog.move_on, []
+        with self._watchdog:
             for index in indexes:
                 recorder = recorders[index]
                 move_on()
@@ -99,7 +99,7 @@ class EnvGroup:
 
     def _attempt(self, recorder: Recorder, call: Callable[[Any], None], argument: Any) -> None:
         try:
-            with self._watch:
+            with self._watchdog:
                 call(argument)
         except (Exception, SystemExit) as error:
             self._note(recorder, error)

@@ -9,7 +9,7 @@ import torch
 
 from greenroom.actor.envs.recorder import not_finite
 from greenroom.actor.envs.separate import Episode
-from greenroom.actor.envs.watchdog import Watch
+from greenroom.actor.envs.watchdog import Watchdog
 from greenroom.common.boundary import ActionCaster, MismatchError, read_leaf
 from greenroom.common.chunks import observed_cells
 from greenroom.common.errors import RunError, UsageError
@@ -29,16 +29,16 @@ def make_vector_env(env: gym.Env[Any, Any], env_args: dict[str, Any], count: int
     return vector
 
 
-class VectorGroup:
+class VectorEnvs:
     """A reset on the next step gives just the rows that a chunk holds: a last row, and then a first.
 
     All its envs step together. One that was left out of a chunk has moved on unseen, so its episode is cut there.
     """
 
-    def __init__(self, envs: VectorEnv, spaces: Spaces, watch: Watch) -> None:
+    def __init__(self, envs: VectorEnv, spaces: Spaces, watchdog: Watchdog) -> None:
         if spaces.masked:
             raise UsageError("vector_env=true does not work with action masks.")
-        self._envs, self._cast, self._watch, count = envs, ActionCaster(spaces.actions), watch, envs.num_envs
+        self._envs, self._cast, self._watchdog, count = envs, ActionCaster(spaces.actions), watchdog, envs.num_envs
         self.row = {name: np.zeros((count, *x.shape), x.dtype) for name, x in observed_cells(spaces).items()}
         self.tensors = {name: torch.from_numpy(array) for name, array in self.row.items()}
         self._leaves = {
@@ -54,7 +54,7 @@ class VectorGroup:
         return self._envs.num_envs
 
     def start(self, seeds: Sequence[int]) -> None:
-        with self._watch:
+        with self._watchdog:
             self._record(self._envs.reset(seed=seeds[0])[0], len(self))
         self.row["first"][:] = True
 
@@ -62,7 +62,7 @@ class VectorGroup:
         """`indexes` are the first so many."""
         count, row, first = len(indexes), self.row, self._ended
         self._actions[:count] = self._cast(actions) if actions.ndim > 1 else actions
-        with self._watch:
+        with self._watchdog:
             observation, reward, terminated, truncated, _ = self._envs.step(self._actions.copy())
         self._record(observation, count)
         if not np.isfinite(reward).all():

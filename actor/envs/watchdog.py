@@ -1,7 +1,7 @@
 """Telling an env that is stuck from an actor that is only waiting."""
 
 
-class Watch:
+class Watchdog:
     """The acting thread enters it around each call into an env, and another thread looks at it now and then."""
 
     def __init__(self) -> None:

@@ -10,11 +10,11 @@ from typing import Any
 
 from greenroom.actor.link.base import RunOver
 from greenroom.actor.link.outbox import Outbox
-from greenroom.actor.messages import Orders
+from greenroom.actor.messages import ActorConfig
 from greenroom.common.errors import GreenroomError, MalformedError, RunError
 from greenroom.common.rpc.client import RETRY_SECONDS, Client, insist
 from greenroom.common.rpc.protocol import HEARTBEAT_SECONDS, PROTOCOL_VERSION, Published
-from greenroom.common.rpc.subscriber import Watcher
+from greenroom.common.rpc.subscriber import Subscriber
 from greenroom.common.spaces import Arrays
 from greenroom.proto import control_pb2 as control
 from greenroom.proto import data_pb2 as data
@@ -30,11 +30,11 @@ class NetworkLink:
     """The acting thread uses the socket when it has something to send or waits for a job. In between, a second
     thread keeps the lease alive, however slow the env is."""
 
-    def __init__(self, orders: Orders, say: Callable[[str], None]) -> None:
+    def __init__(self, orders: ActorConfig, say: Callable[[str], None]) -> None:
         self._orders, self._say = orders, say
         self._who = {"actor_id": orders.actor_id, "name": f"{socket.gethostname()}/{os.getpid()}"}
         self._client: Client | None = None
-        self._watcher: Watcher[Published] | None = None
+        self._subscriber: Subscriber[Published] | None = None
         self._outbox = Outbox(self._who["actor_id"])
         self._request = control.AdmitRequest(actor_id=self._who["actor_id"], name=self._who["name"])
         self._reply = data.Reply()
@@ -79,8 +79,8 @@ class NetworkLink:
     def newest(self, min_version: int) -> Published:
         while True:
             self.check_in()
-            assert self._watcher is not None
-            if published := self._watcher.wait_for(min_version, HEARTBEAT_SECONDS):
+            assert self._subscriber is not None
+            if published := self._subscriber.wait_for(min_version, HEARTBEAT_SECONDS):
                 return published
 
     def exact(self, version: int) -> Published | None:
@@ -152,7 +152,7 @@ class NetworkLink:
             control.WatchRequest(run_id=self._request.run_id, actor_id=self._request.actor_id),
         )
         assert client is not None
-        self._watcher, self._reply = Watcher(lambda: nullcontext(client), request, lambda x: x), data.Reply()
+        self._subscriber, self._reply = Subscriber(lambda: nullcontext(client), request, lambda x: x), data.Reply()
         admission.data_port = self._orders.data_port or admission.data_port
         if self._outbox.unanswered_sockets == 2:
             self._say(
@@ -184,7 +184,7 @@ class NetworkLink:
         return answer
 
     def _disconnect(self) -> None:
-        if self._watcher is not None:
-            self._watcher.close()
+        if self._subscriber is not None:
+            self._subscriber.close()
         if self._client is not None:
             self._client.close()

@@ -38,8 +38,8 @@ def ours(algo: str, device: str, filled: int = FILLED_STEPS, **settings: Any) ->
         trainer.train()
     for _ in ("single updates", "bursts"):
         trainer.train()
-        trainer.switchboard.compile_now()
-    assert (trainer.switchboard.state == "eager") == (settings["compile"] == "off"), "it was not captured"
+        trainer.runner.compile_now()
+    assert (trainer.runner.state == "eager") == (settings["compile"] == "off"), "it was not captured"
 
     def some() -> int:
         before = trainer.counters.updates

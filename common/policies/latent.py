@@ -17,7 +17,7 @@ STD_RANGE = (0.1, 1.0)
 """It starts midway. From near 1, clipping would drive the mean to a bound, where tanh leaves it no gradient."""
 
 
-class Behaviour(Protocol):
+class LatentDistribution(Protocol):
     """A distribution over actions as the model reads them: one-hot choices side by side, or numbers."""
 
     def sample(self, noise: Tensor | None) -> Tensor:
@@ -93,7 +93,7 @@ class LatentPolicy(Policy):
     def initial_state(self, envs: int) -> Tensors:
         return super().initial_state(envs) | {"latent": torch.zeros(envs, self.model.size + self.action_size)}
 
-    def behaviour(self, state: Tensor, mask: Tensor | None) -> Behaviour:
+    def behaviour(self, state: Tensor, mask: Tensor | None) -> LatentDistribution:
         outputs = self.actor.forward(state)
         if self.actions.counts:
             return Choices(outputs, self.actions.counts, mask)

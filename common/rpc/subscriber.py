@@ -15,7 +15,7 @@ from greenroom.proto.control_pb2 import WatchRequest
 T = TypeVar("T")
 
 
-class Watcher(Generic[T]):
+class Subscriber(Generic[T]):
     """Reads the stream of snapshots in the background, and opens it again whenever it breaks.
 
     It stays with the run of the request, or else with that of its first snapshot. `prepare` runs in the background too.
@@ -39,7 +39,7 @@ class Watcher(Generic[T]):
         self._thread.start()
 
     def wait_for(self, min_version: int, seconds: float | None, give_up: Callable[[], bool] = bool) -> T | None:
-        """None if the time runs out, the watcher is closed or `give_up` says so."""
+        """None if the time runs out, the subscriber is closed or `give_up` says so."""
 
         def has_come() -> bool:
             return self.newest is not None and self.version >= min_version

@@ -9,7 +9,7 @@ import torch
 
 from greenroom import api
 from greenroom.actor.envs.build import env_factory
-from greenroom.actor.envs.diagnose import Examination, examine
+from greenroom.actor.envs.diagnose import Diagnosis, diagnose
 from greenroom.common.errors import UsageError
 from greenroom.common.spaces import Spaces
 from greenroom.common.system.machine import usable_memory_bytes
@@ -28,7 +28,7 @@ def check_env(given: dict[str, Any], say: Callable[[str], None]) -> None:
     given = {"seed": 0} | given
     run = provisional(given).run
     with closing(env_factory(run.env, run.env_args)(0)) as env:
-        found = examine(env)
+        found = diagnose(env)
     spaces = found.spaces
     algo = given.get("algo") or default_algorithm(spaces.actions, "action_limit" in given)
     fitting = [name for name in ALGORITHMS if _fits(name, spaces, given)]
@@ -59,7 +59,7 @@ def _fits(name: str, spaces: Spaces, given: dict[str, Any]) -> bool:
     return spaces.actions.kind in ALGORITHMS[name].action_kinds and bool(in_range)
 
 
-def _episodes(found: Examination) -> str:
+def _episodes(found: Diagnosis) -> str:
     if not found.episodes:
         return "none ended"
     length, score = (sum(values) / len(values) for values in zip(*found.episodes, strict=True))

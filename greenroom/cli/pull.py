@@ -27,19 +27,19 @@ def pull_policy(
     as_onnx = output_path(out).suffix.lower() == ".onnx"
     if as_onnx:
         require_extra("An ONNX file", "onnx")
-    with closing(watch(learner, which, every_seconds or 0, timeout, credentials, lambda x: x)) as watcher:
+    with closing(watch(learner, which, every_seconds or 0, timeout, credentials, lambda x: x)) as subscriber:
         written, said = -1, None
         while True:
-            was_finished = watcher.run_finished
-            if published := watcher.wait_for(written + 1, LOOK_SECONDS):
+            was_finished = subscriber.run_finished
+            if published := subscriber.wait_for(written + 1, LOOK_SECONDS):
                 content = _onnx(published, allow_imports) if as_onnx else published.data
                 with replacing_output(out) as aside:
                     aside.write_bytes(content)
                 say(f"Wrote version {published.version:,} to {out}.")
                 written, said = published.version, None
-            if every_seconds is None or (was_finished and written >= watcher.version):
+            if every_seconds is None or (was_finished and written >= subscriber.version):
                 return
-            if (problem := watcher.problem) is not None and str(problem) != said and not watcher.run_finished:
+            if (problem := subscriber.problem) is not None and str(problem) != said and not subscriber.run_finished:
                 said = str(problem)
                 say(f"{problem} Keeping version {written:,} meanwhile.")
 

@@ -2,7 +2,7 @@
 
 import typer
 
-from greenroom.actor.messages import Orders
+from greenroom.actor.messages import ActorConfig
 from greenroom.arguments import from_flags, only_env_args, whole_number
 from greenroom.cli import flags
 from greenroom.common.rpc.credentials import presented
@@ -109,7 +109,7 @@ def actor(
     count = (
         usable_cores() if processes.lower() == "auto" else whole_number("--processes", processes, 1, MAX_LOCAL_ACTORS)
     )
-    orders = Orders(
+    orders = ActorConfig(
         learner=learner,
         credentials=None if insecure else presented(credentials),
         patience_seconds=wait,

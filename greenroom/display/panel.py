@@ -47,7 +47,7 @@ def panel(status: "Status", console: Console, all_actors: bool = False) -> Rende
         grid.add_row("Evaluation", test)
         grid.add_row("Speed", _text(f"{phrases.rates(status)}, {phrases.ratio(status)}"))
         grid.add_row("Data", _text(f"{phrases.stored(status)}, {phrases.lag(status)}"))
-        grid.add_row("Learner", _text(f"{status.update_mode}; {phrases.time_shares(status.learner_time)}"))
+        grid.add_row("Coordinator", _text(f"{status.update_mode}; {phrases.time_shares(status.learner_time)}"))
     if is_live:
         grid.add_row("Waiting", _text(phrases.bottleneck(status)))
     if status.actors or status.lost_actors:

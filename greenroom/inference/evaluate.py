@@ -10,7 +10,7 @@ import numpy as np
 from greenroom.actor.envs.build import env_factory
 from greenroom.actor.envs.describe import Env, describe, mask_finder
 from greenroom.actor.envs.recorder import reset
-from greenroom.actor.envs.separate import EnvGroup
+from greenroom.actor.envs.separate import SeparateEnvs
 from greenroom.actor.evaluation import Played, play
 from greenroom.arguments import whole_number
 from greenroom.common.errors import UsageError, printable
@@ -78,7 +78,7 @@ def score(
         spaces = describe(envs[0], masked=find_mask is not None)
         if spaces != info.policy.spaces:
             raise UsageError(f"This env differs from the policy's: {info.policy.spaces.difference(spaces)}.")
-        group = EnvGroup(envs, spaces, find_mask if spaces.masked else None)
+        group = SeparateEnvs(envs, spaces, find_mask if spaces.masked else None)
         return play(module, group, count, seed, max_steps or info.eval_max_steps)
 
     if video is not None:  # an episode depends on its seed alone, so these are the first of those that are scored

@@ -48,10 +48,12 @@ class FollowedPolicy(TrainedPolicy):
         credentials: str | os.PathLike[str] | None,
         allow_imports: bool,
     ) -> None:
-        self._watcher = watcher = watch(learner, which, min_interval, timeout, credentials, Builder(allow_imports))
-        self._hold, self._close = hold, weakref.finalize(self, watcher.close, CLOSE_SECONDS)
-        assert watcher.newest is not None
-        super().__init__(watcher.newest, allow_imports or os.path.isdir(learner))  # noqa: PTH112
+        self._subscriber = subscriber = watch(
+            learner, which, min_interval, timeout, credentials, Builder(allow_imports)
+        )
+        self._hold, self._close = hold, weakref.finalize(self, subscriber.close, CLOSE_SECONDS)
+        assert subscriber.newest is not None
+        super().__init__(subscriber.newest, allow_imports or os.path.isdir(learner))  # noqa: PTH112
 
     @property
     def age(self) -> float:
@@ -61,21 +63,21 @@ class FollowedPolicy(TrainedPolicy):
     @property
     def connected(self) -> bool:
         """Whether its run's learner is answering."""
-        return self._watcher.connected
+        return self._subscriber.connected
 
     def wait_for(self, version: int, timeout: float | None = 30.0) -> None:
         """Wait until this version or a later one has arrived. With `hold`, it acts from the next `reset()`."""
-        watcher, wanted = self._watcher, whole_number("version", version, 0, 2**63)
+        subscriber, wanted = self._subscriber, whole_number("version", version, 0, 2**63)
         timeout = None if timeout is None else seconds("The time-out", timeout)
-        if watcher.wait_for(wanted, timeout, lambda: watcher.run_finished) is None:
-            cause = f" {watcher.problem}" if watcher.problem else ""
-            cause = " The run has finished." if watcher.run_finished else cause
-            raise RunError(f"Version {wanted:,} has not come: the newest is {watcher.version:,}.{cause}")
+        if subscriber.wait_for(wanted, timeout, lambda: subscriber.run_finished) is None:
+            cause = f" {subscriber.problem}" if subscriber.problem else ""
+            cause = " The run has finished." if subscriber.run_finished else cause
+            raise RunError(f"Version {wanted:,} has not come: the newest is {subscriber.version:,}.{cause}")
 
     def reset(self, envs: Any = None) -> None:
         super().reset(envs)
         if envs is None:
-            self._built = self._watcher.newest or self._built
+            self._built = self._subscriber.newest or self._built
 
     def close(self) -> None:
         """Stop following. It goes on acting with the weights that it has."""
@@ -88,4 +90,4 @@ class FollowedPolicy(TrainedPolicy):
         self.close()
 
     def _current(self) -> Built:
-        return self._built if self._hold else self._watcher.newest or self._built
+        return self._built if self._hold else self._subscriber.newest or self._built

@@ -12,7 +12,7 @@ from greenroom.common.rpc.addresses import is_address
 from greenroom.common.rpc.client import Client
 from greenroom.common.rpc.credentials import presented
 from greenroom.common.rpc.protocol import LONGEST_INTERVAL_SECONDS, Published
-from greenroom.common.rpc.subscriber import Watcher
+from greenroom.common.rpc.subscriber import Subscriber
 from greenroom.proto.control_pb2 import WatchRequest
 
 T = TypeVar("T")
@@ -25,7 +25,7 @@ def watch(
     timeout: float | None,
     credentials: str | os.PathLike[str] | None,
     prepare: Callable[[Published], T],
-) -> Watcher[T]:
+) -> Subscriber[T]:
     """Returns once there is a first snapshot."""
     request = WatchRequest(
         best=run_files.is_best(which),
@@ -36,13 +36,15 @@ def watch(
         raise UsageError(f"{learner} is a file, which does not change. Name a learner's HOST:PORT or its run folder.")
     if "://" in learner:
         raise UsageError(f"Write a learner's address as HOST:PORT, and not as a URL like {learner}.")
-    watcher = Watcher(lambda: Client.find(learner, shown), request, prepare)
+    subscriber = Subscriber(lambda: Client.find(learner, shown), request, prepare)
     try:
-        if watcher.wait_for(0, timeout, lambda: watcher.run_finished or isinstance(watcher.problem, UsageError)):
-            return watcher
-        raise _why_none_came(watcher, learner, request.best, timeout)
+        if subscriber.wait_for(
+            0, timeout, lambda: subscriber.run_finished or isinstance(subscriber.problem, UsageError)
+        ):
+            return subscriber
+        raise _why_none_came(subscriber, learner, request.best, timeout)
     except BaseException:
-        watcher.close()
+        subscriber.close()
         raise
 
 
@@ -52,13 +54,13 @@ def seconds(name: str, value: object, most: float = 1e9) -> float:
     return min(value, most)
 
 
-def _why_none_came(watcher: Watcher[T], learner: str, best: bool, timeout: float | None) -> GreenroomError:
-    if isinstance(watcher.problem, UsageError):
-        return watcher.problem
-    if watcher.run_finished:
+def _why_none_came(subscriber: Subscriber[T], learner: str, best: bool, timeout: float | None) -> GreenroomError:
+    if isinstance(subscriber.problem, UsageError):
+        return subscriber.problem
+    if subscriber.run_finished:
         return NoLearnerError(f"The run at {learner} has finished. Its policies are in its run folder.")
-    if not watcher.connected:
-        cause = str(watcher.problem or f"No learner answers at {learner}.")
+    if not subscriber.connected:
+        cause = str(subscriber.problem or f"No learner answers at {learner}.")
         cause += "" if is_address(learner) or Path(learner).is_dir() else " It is neither HOST:PORT nor a folder."
     elif best:
         cause = f"The learner at {learner} has evaluated no policy yet, so it has no best one."

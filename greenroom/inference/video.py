@@ -34,7 +34,7 @@ def rendering_env(source: Any, env_args: dict[str, Any]) -> Env:
         return env_factory(source, env_args)(0)
 
 
-class Filmed(gym.Wrapper[Any, Any, Any, Any]):
+class VideoRecorder(gym.Wrapper[Any, Any, Any, Any]):
     """Writes what the env renders at every row or, if it renders nothing, the image that the policy sees."""
 
     def __init__(self, env: Env, spaces: Spaces, writer: Any) -> None:
@@ -70,7 +70,7 @@ class Filmed(gym.Wrapper[Any, Any, Any, Any]):
 
 
 @contextmanager
-def filming(env: Env, spaces: Spaces, path: Path) -> Iterator[Filmed]:
+def filming(env: Env, spaces: Spaces, path: Path) -> Iterator[VideoRecorder]:
     import imageio.v2 as imageio
 
     rate = env.metadata.get("render_fps") or USUAL_FRAMES_PER_SECOND
@@ -80,7 +80,7 @@ def filming(env: Env, spaces: Spaces, path: Path) -> Iterator[Filmed]:
     with replacing_output(path) as aside:
         writer = imageio.get_writer(aside, **options)
         try:
-            yield Filmed(env, spaces, writer)
+            yield VideoRecorder(env, spaces, writer)
         finally:
             writer.close()
 

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import closing, suppress
 
-from greenroom.actor.messages import Orders
+from greenroom.actor.messages import ActorConfig
 from greenroom.common.errors import GreenroomError, RunError, UsageError, printable
 from greenroom.common.rpc.client import Client, insist
 from greenroom.common.rpc.protocol import MAX_ERROR_LENGTH
-from greenroom.launch.health import Pulse
+from greenroom.launch.health import HealthFile
 from greenroom.launch.supervisor import Death, Supervisor
 from greenroom.proto import control_pb2 as control
 
@@ -19,11 +19,11 @@ LAST_WORD_SECONDS = 1.0
 ECHO_SECONDS = 5.0
 
 
-def act(orders: Orders, processes: int, say: Callable[[str], None]) -> None:
+def act(orders: ActorConfig, processes: int, say: Callable[[str], None]) -> None:
     """Return when the run has finished. An actor's process may be building an env then, so this one listens too."""
     ending: Future[control.Status] = Future()
     threading.Thread(target=_wait_for_end, args=(orders, ending), daemon=True).start()
-    pulse, said, said_at = Pulse(), "", 0.0
+    pulse, said, said_at = HealthFile(), "", 0.0
 
     def hear(text: str) -> None:
         """Processes that wait together all say so."""
@@ -57,7 +57,7 @@ def act(orders: Orders, processes: int, say: Callable[[str], None]) -> None:
             raise kind(f"The run has failed. {printable(status.error, MAX_ERROR_LENGTH, lines=True)}")
 
 
-def _wait_for_end(orders: Orders, ending: Future[control.Status]) -> None:
+def _wait_for_end(orders: ActorConfig, ending: Future[control.Status]) -> None:
     def wait(client: Client) -> control.Status:
         status: control.Status = client.call(client.run.WaitForEnd, control.StatusRequest(), None)
         return status

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from greenroom.common.rpc.addresses import Address
 from greenroom.common.system.signals import StopRequest
 from greenroom.display.live import Display
-from greenroom.launch.health import Pulse
+from greenroom.launch.health import HealthFile
 
 if TYPE_CHECKING:
     from greenroom.proto.control_pb2 import Status
@@ -34,7 +34,7 @@ class Monitored(Display):
     """A display, with the other places that hear how the run stands: the health file and Prometheus."""
 
     def __init__(self, display: Display, metrics_bind: str | None) -> None:
-        self._display, self._pulse, self._metrics = display, Pulse(), None
+        self._display, self._pulse, self._metrics = display, HealthFile(), None
         if metrics_bind:
             from greenroom.learner.monitoring.prometheus import MetricsServer
 

@@ -9,7 +9,7 @@ VARIABLE = "GREENROOM_HEALTH_FILE"
 BEAT_SECONDS = 1.0
 
 
-class Pulse:
+class HealthFile:
     """Call it from a main loop. It touches the file that the environment names, if it names one."""
 
     def __init__(self) -> None:

@@ -13,8 +13,8 @@ from greenroom.common.errors import RunError
 from greenroom.common.policies.build import seeded
 from greenroom.common.rpc.protocol import PROTOCOL_VERSION, Published
 from greenroom.common.spaces import Arrays
-from greenroom.learner.coordinator import Learner
-from greenroom.learner.run import Job
+from greenroom.learner.coordinator import Coordinator
+from greenroom.learner.run import TrainingRun
 from greenroom.proto import control_pb2 as control
 from greenroom.proto import data_pb2 as data
 
@@ -23,11 +23,11 @@ NOW = 0.0  # no lease runs out, and nothing that is learned depends on a clock
 TRAIN_SECONDS = 0.05
 
 
-def act_here(learner: Learner, env: str | Callable[..., Any] | None, carry_on: Callable[[], bool]) -> None:
+def act_here(learner: Coordinator, env: str | Callable[..., Any] | None, carry_on: Callable[[], bool]) -> None:
     """Until the run is over or `carry_on` says no."""
     with _global_seed(learner.run.seed) if learner.run.deterministic else nullcontext():
         try:
-            work(DirectLink(learner, carry_on), ActorOptions(env=env), learner.premises.notices.say)
+            work(DirectLink(learner, carry_on), ActorOptions(env=env), learner.context.notices.say)
         except SystemExit as error:
             raise RunError(f"The env called sys.exit({error.code!r}).") from None
 
@@ -49,7 +49,7 @@ def _global_seed(seed: int) -> Iterator[None]:
 class DirectLink:
     """The learner makes every update that is due before the actor gets its next job."""
 
-    def __init__(self, learner: Learner, carry_on: Callable[[], bool]) -> None:
+    def __init__(self, learner: Coordinator, carry_on: Callable[[], bool]) -> None:
         self._learner, self._carry_on = learner, carry_on
 
     def join(self) -> control.Assignment:
@@ -60,12 +60,12 @@ class DirectLink:
         return self._learner.admit(request, NOW)
 
     def next_job(self) -> data.Credit | data.EvaluationJob:
-        member = self._learner.fleet.live[ACTOR]
+        member = self._learner.pool.live[ACTOR]
         while not member.credits and member.evaluation is None:
             self.check_in()
             if not self._job.trainer.train(TRAIN_SECONDS):
                 self._learner.dispatch(NOW)
-        self._learner.premises.stopwatch.turn_to("waiting")
+        self._learner.context.stopwatch.turn_to("waiting")
         return member.evaluation if member.evaluation and not member.credits else member.credits[0]
 
     def newest(self, min_version: int) -> Published:
@@ -76,7 +76,7 @@ class DirectLink:
 
     def send(self, header: data.Header, chunk: Arrays) -> None:
         header.actor_id = ACTOR
-        self._learner.premises.stopwatch.turn_to("ingest")
+        self._learner.context.stopwatch.turn_to("ingest")
         self._learner.receive(header, [array.data.cast("B") for array in chunk.values()], NOW)
 
     def report(self, result: data.EvaluationResult) -> None:
@@ -89,6 +89,6 @@ class DirectLink:
             raise RunOver
 
     @property
-    def _job(self) -> Job:
+    def _job(self) -> TrainingRun:
         assert self._learner.job is not None
         return self._learner.job

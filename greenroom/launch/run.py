@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from greenroom.actor.messages import Orders
+from greenroom.actor.messages import ActorConfig
 from greenroom.common import run_files
 from greenroom.common.errors import DiskError, RunError, UsageError
 from greenroom.common.rpc.addresses import Address
@@ -22,7 +22,7 @@ from greenroom.launch.credentials import run_token
 from greenroom.launch.supervisor import Death, Supervisor
 
 if TYPE_CHECKING:
-    from greenroom.learner.session import Lifetime
+    from greenroom.learner.session import Session
 
 MAX_LOCAL_ACTORS = 1024
 USEFUL_REPLAY_ACTORS = 4  # updates, not steps, are what a replay agent waits for
@@ -64,31 +64,31 @@ def launch(request: Launch, display: Display) -> Outcome:
     with stop_signals(patient=True) as stop, closing(Supervisor()) as actors, closing(display):
         if not request.serve_only and not request.given.get("deterministic"):
             actors.start(min(usable_cores(), 1 if request.actors is None else request.actors))
-        from greenroom.learner.session import begin_lifetime
+        from greenroom.learner.session import open_session
 
         tracker = Tracker(request.on_metrics, stop)
-        with begin_lifetime(request.given, request.run_dir, request.resume, display, request.credentials) as lifetime:
-            lifetime.on_metrics = tracker
-            count = _actor_count(request, lifetime)
-            if lifetime.finished_before:
-                goal = "" if lifetime.plan.run.stop_at_return is None else " and --stop-at-return"
-                display.say(f"The run in {lifetime.folder.path} has finished. To go on, raise --steps{goal}.")
-            if request.serve_only or (count and not lifetime.finished_before):
+        with open_session(request.given, request.run_dir, request.resume, display, request.credentials) as session:
+            session.on_metrics = tracker
+            count = _actor_count(request, session)
+            if session.finished_before:
+                goal = "" if session.plan.run.stop_at_return is None else " and --stop-at-return"
+                display.say(f"The run in {session.folder.path} has finished. To go on, raise --steps{goal}.")
+            if request.serve_only or (count and not session.finished_before):
                 actors.start(count)
-                _serve(request, lifetime, bind, credentials, actors, count, stop)
-            elif not lifetime.finished_before:
+                _serve(request, session, bind, credentials, actors, count, stop)
+            elif not session.finished_before:
                 actors.close()
-                _run_here(request, lifetime, stop)
+                _run_here(request, session, stop)
     if tracker.error is not None:
         raise tracker.error
-    if stop.number is not None and not lifetime.has_begun:
+    if stop.number is not None and not session.has_begun:
         raise Interrupted(stop.number)
-    return Outcome(lifetime.folder.path, lifetime.run_id, None if lifetime.is_over else stop.number)
+    return Outcome(session.folder.path, session.run_id, None if session.is_over else stop.number)
 
 
 def _serve(
     request: Launch,
-    lifetime: "Lifetime",
+    session: "Session",
     bind: Address,
     credentials: Credentials | None,
     actors: Supervisor,
@@ -101,30 +101,30 @@ def _serve(
     def on_death(death: Death) -> None:
         actor_id, error, _, final = death
         learner.leave(LeaveRequest(actor_id=actor_id, died=True))
-        if isinstance(error, UsageError) or (actors.is_idle and not learner.fleet.live):
+        if isinstance(error, UsageError) or (actors.is_idle and not learner.pool.live):
             raise error
-        lifetime.notices.now_and_then("death", f"{error}\n{'Going on without it.' if final else 'Starting it again.'}")
+        session.notices.now_and_then("death", f"{error}\n{'Going on without it.' if final else 'Starting it again.'}")
 
     def carry_on() -> bool:
-        if lifetime.tick():
+        if session.tick():
             actors.look(lambda text: None, on_death)
-            if request.patience_seconds is not None and lifetime.lonely_seconds > request.patience_seconds:
+            if request.patience_seconds is not None and session.lonely_seconds > request.patience_seconds:
                 raise RunError(f"No actor has come in {request.patience_seconds:g} s.")
         return not stop.is_made
 
     with (
-        lifetime.running(count, credits_per_actor=2) as learner,
+        session.running(count, credits_per_actor=2) as learner,
         closing(Server(learner, bind, request.data_port or 0, credentials)) as server,
     ):
-        lifetime.restore()  # only now, so that a port in use changes nothing
+        session.restore()  # only now, so that a port in use changes nothing
         address, for_actors = str(server.address.reachable()), credentials.for_role("actor") if credentials else None
         if for_actors is not None and for_actors.certificate is None:
-            lifetime.folder.write(run_files.TOKEN, for_actors.text(), private=True)
-        lifetime.folder.write(run_files.ADDRESS, f"{address}\n")
-        actors.order(Orders(learner=address, credentials=for_actors))
-        if request.bind and not lifetime.finished_before:
-            lifetime.notices.say(f"Listening on {server.address}, with data on port {server.data_port}.")
-        with lifetime.recording_failure():
+            session.folder.write(run_files.TOKEN, for_actors.text(), private=True)
+        session.folder.write(run_files.ADDRESS, f"{address}\n")
+        actors.order(ActorConfig(learner=address, credentials=for_actors))
+        if request.bind and not session.finished_before:
+            session.notices.say(f"Listening on {server.address}, with data on port {server.data_port}.")
+        with session.recording_failure():
             server.run(carry_on)
         if learner.over and not isinstance(learner.error, DiskError):  # after which actors should keep their chunks
             server.say_farewell(LATECOMER_SECONDS if request.serve_only else 0.0)
@@ -135,15 +135,15 @@ def _serve(
             learner.job.publisher.at_most_behind(0)  # so that followers end with the weights that are saved
 
 
-def _run_here(request: Launch, lifetime: "Lifetime", stop: StopRequest) -> None:
+def _run_here(request: Launch, session: "Session", stop: StopRequest) -> None:
     from greenroom.launch.in_process import act_here
 
     def carry_on() -> bool:
-        lifetime.tick()
+        session.tick()
         return not stop.is_made
 
-    with lifetime.running(0, credits_per_actor=1) as learner:
-        lifetime.restore()
+    with session.running(0, credits_per_actor=1) as learner:
+        session.restore()
         act_here(learner, request.env, carry_on)
 
 
@@ -180,12 +180,12 @@ def _credentials(request: Launch, bind: Address) -> Credentials | None:
     return credentials
 
 
-def _actor_count(request: Launch, lifetime: "Lifetime") -> int:
-    if lifetime.plan.run.deterministic:
+def _actor_count(request: Launch, session: "Session") -> int:
+    if session.plan.run.deterministic:
         if request.actors or request.serve_only or request.bind or request.data_port:
             raise UsageError("deterministic=true runs in one process, without sockets. Use `train` with --actors 0.")
         return 0
     if request.serve_only or request.actors is not None:
         return request.actors or 0
-    useful = getattr(lifetime.plan.algorithm, "rollout_envs", USEFUL_REPLAY_ACTORS)
+    useful = getattr(session.plan.algorithm, "rollout_envs", USEFUL_REPLAY_ACTORS)
     return max(1, min(usable_cores() - 1, useful))

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from greenroom.actor.messages import Orders, Report
+from greenroom.actor.messages import ActorConfig, Report
 from greenroom.common.errors import GreenroomError, MalformedError, RunError, UsageError, printable
 from greenroom.common.system.children import Child
 
@@ -33,7 +33,7 @@ class ActorProcess:
         self._unread, self._stack, self._asked = b"", "", False
         self._silent_seconds, self._looked_at, self._has_hung = 0.0, time.monotonic(), False
 
-    def order(self, orders: Orders) -> None:
+    def order(self, orders: ActorConfig) -> None:
         with suppress(OSError):
             self._socket.sendall(
                 f"{orders.model_copy(update={'actor_id': self.actor_id}).model_dump_json()}\n".encode()
@@ -112,7 +112,7 @@ class Supervisor:
 
     def __init__(self) -> None:
         self._places: list[_Place] = []
-        self._orders: Orders | None = None
+        self._orders: ActorConfig | None = None
 
     @property
     def is_idle(self) -> bool:
@@ -122,7 +122,7 @@ class Supervisor:
         """Start as many more as make `count`."""
         self._places += [_Place(ActorProcess()) for _ in range(count - len(self._places))]
 
-    def order(self, orders: Orders) -> None:
+    def order(self, orders: ActorConfig) -> None:
         self._orders = orders
         for place in self._places:
             assert place.process is not None

@@ -57,7 +57,7 @@ class _Kind:
         return f"{self.method} in bursts" if self.single else self.method
 
 
-class Switchboard:
+class UpdateRunner:
     def __init__(self, plan: Plan, algorithm: Algorithm[Any], say: Callable[[str], None]) -> None:
         self._plan, self._algorithm, self._say = plan, algorithm, say
         self._mode = "off" if plan.run.compile == "auto" and plan.run.deterministic else plan.run.compile

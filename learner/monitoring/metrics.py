@@ -25,7 +25,7 @@ RECENT_EPISODES = 20
 PACKAGES = ("greenroom", "torch", "numpy", "scipy", "gymnasium", "cpprb", "grpcio", "protobuf", "pyzmq")
 
 
-class Reports:
+class MetricsLog:
     def __init__(
         self,
         folder: RunFolder,

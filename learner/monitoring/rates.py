@@ -20,7 +20,7 @@ class _Mark(NamedTuple):
     updates: int
 
 
-class Pace:
+class RateMeter:
     def __init__(self, counters: Counters, stopwatch: Stopwatch) -> None:
         self._counters, self._stopwatch = counters, stopwatch
         self._lags: deque[int] = deque(maxlen=64)

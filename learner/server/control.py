@@ -18,7 +18,7 @@ from greenroom.common.errors import UsageError
 from greenroom.common.rpc.addresses import Address
 from greenroom.common.rpc.credentials import Credentials
 from greenroom.common.rpc.protocol import SERVER_OPTIONS, Published
-from greenroom.learner.coordinator import Learner
+from greenroom.learner.coordinator import Coordinator
 from greenroom.learner.server.mailbox import Mailbox
 from greenroom.learner.server.snapshot_streams import Reader, Topic, parts_with_age
 from greenroom.proto import control_pb2 as control
@@ -35,7 +35,7 @@ class ControlServer:
 
     def __init__(
         self,
-        learner: Learner,
+        learner: Coordinator,
         mailbox: Mailbox,
         bind: Address,
         credentials: Credentials | None,

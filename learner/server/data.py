@@ -13,7 +13,7 @@ from greenroom.common.chunks import MAX_CHUNK_BYTES
 from greenroom.common.errors import UsageError
 from greenroom.common.rpc.addresses import Address
 from greenroom.common.rpc.protocol import MAX_HEADER_BYTES
-from greenroom.learner.coordinator import Learner
+from greenroom.learner.coordinator import Coordinator
 from greenroom.proto import control_pb2 as control
 from greenroom.proto import data_pb2 as data
 
@@ -23,7 +23,7 @@ MESSAGES_PER_TURN = 4096  # more than the largest fleet has under way, and a flo
 class DataSocket:
     """An actor is known by the id in its headers. Its route changes whenever it makes a new socket."""
 
-    def __init__(self, learner: Learner, bind: Address, encrypted: bool) -> None:
+    def __init__(self, learner: Coordinator, bind: Address, encrypted: bool) -> None:
         self._learner = learner
         self._routes: dict[str, bytes] = {}
         self._context = zmq.Context()
@@ -73,7 +73,7 @@ class DataSocket:
 
     def reply(self) -> None:
         """Tell each actor whatever is new for it."""
-        live, over = self._learner.fleet.live, self._learner.over
+        live, over = self._learner.pool.live, self._learner.over
         if len(self._routes) > len(live):
             self._routes = {actor_id: route for actor_id, route in self._routes.items() if actor_id in live}
         for actor_id, route in self._routes.items():

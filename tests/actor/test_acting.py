@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from greenroom.actor.envs.build import env_factory
-from greenroom.actor.envs.separate import EnvGroup, env_seed
+from greenroom.actor.envs.separate import SeparateEnvs, env_seed
 from greenroom.actor.evaluation import play
 from greenroom.common.errors import UsageError
 from greenroom.proto.data_pb2 import Credit
@@ -49,7 +49,7 @@ def test_an_evaluation_does_not_depend_on_how_many_envs_play_it():
     rig = Rig(Sampled, "ppo", **small("ppo"))
     with torch.no_grad():
         few, many = (
-            play(rig.acting, EnvGroup([Sampled() for _ in range(n)], rig.spaces, None), 7, 3)[0] for n in (2, 9)
+            play(rig.acting, SeparateEnvs([Sampled() for _ in range(n)], rig.spaces, None), 7, 3)[0] for n in (2, 9)
         )
     assert [episode.score for episode in few] == [episode.score for episode in many]
     assert len({episode.score for episode in few}) == 7

@@ -135,7 +135,7 @@ def test_it_acts_while_the_learner_is_down_ignores_another_run_and_picks_up_afte
 
         stranger = train(processes, address, folder="other")
         wait_for_status(address, lambda status: status.updates)
-        wait_until(lambda: "another run" in str(policy._watcher.problem))
+        wait_until(lambda: "another run" in str(policy._subscriber.problem))
         assert (policy.version, policy.connected, policy([0, 0, 0, 0]) in (0, 1)) == (version, False, True)
         stranger.process.terminate()
         stranger.ends_with(128 + signal.SIGTERM)

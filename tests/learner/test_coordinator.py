@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from greenroom import UsageError
 from greenroom.actor.envs.describe import describe
 from greenroom.common.rpc.protocol import LEASE_SECONDS
-from greenroom.learner.actor_pool import MAX_ACTORS, REMEMBERED_ACTORS, Fleet, Member
+from greenroom.learner.actor_pool import MAX_ACTORS, REMEMBERED_ACTORS, ActorPool, ActorState
 from greenroom.proto import control_pb2 as control
 from greenroom.proto import data_pb2 as data
 from support.crowd import Crowd
@@ -163,12 +163,12 @@ def test_an_actor_with_another_env_or_protocol_is_turned_away_with_the_differenc
 
 
 def test_the_fleet_has_a_limit_and_remembers_a_bounded_number_of_absent_actors():
-    fleet = Fleet(credits_per_actor=2)
+    fleet = ActorPool(credits_per_actor=2)
     for index in range(REMEMBERED_ACTORS + MAX_ACTORS + 10):
-        member = Member(str(index), "", 1, 0)
+        member = ActorState(str(index), "", 1, 0)
         fleet.hear(member, 0.0)
         if index < REMEMBERED_ACTORS + 10:
             fleet.dismiss(member)
     assert (len(fleet.live), len(fleet.absent)) == (MAX_ACTORS, REMEMBERED_ACTORS)
     with pytest.raises(UsageError, match="1,024 actors, which is the limit"):
-        fleet.hear(Member("one more", "", 1, 0), 0.0)
+        fleet.hear(ActorState("one more", "", 1, 0), 0.0)

@@ -4,12 +4,12 @@ import torch
 
 from greenroom.common.rpc.protocol import PROTOCOL_VERSION
 from greenroom.display.live import Display
-from greenroom.learner.coordinator import Learner
+from greenroom.learner.coordinator import Coordinator
 from greenroom.learner.monitoring.notices import Notices
 from greenroom.learner.persistence.checkpoints import load_checkpoint
 from greenroom.learner.persistence.reservations import Reservations
 from greenroom.learner.persistence.run_folder import RunFolder
-from greenroom.learner.run import Premises
+from greenroom.learner.run import RunContext
 from greenroom.proto import control_pb2 as control
 from greenroom.proto import data_pb2 as data
 from support.envs import Numbered
@@ -27,8 +27,8 @@ class Crowd:
         """Drop the learner, as a kill would, and start another in its folder."""
         checkpoint = load_checkpoint(self.folder, print)
         reservations = Reservations(self.folder, checkpoint and checkpoint.info)
-        premises = Premises(self.folder, torch.device("cpu"), reservations, Notices(Display()))
-        self.learner = Learner(self.given, premises, credits_per_actor=2)
+        context = RunContext(self.folder, torch.device("cpu"), reservations, Notices(Display()))
+        self.learner = Coordinator(self.given, context, credits_per_actor=2)
         if checkpoint:
             self.learner.resume(checkpoint)
 
@@ -41,7 +41,7 @@ class Crowd:
         fields = {"actor_id": name, "run_id": self.learner.run_id, "spaces_json": self.rig.spaces.model_dump_json()}
         admission = self.learner.admit(control.AdmitRequest(envs=envs, **fields | more), self.now)
         self.collectors[name] = self.rig.actor([Numbered(index) for index in range(admission.envs)])
-        return self.learner.fleet.live[name]
+        return self.learner.pool.live[name]
 
     def collect(self, member):
         """The message for its oldest credit."""

@@ -4,11 +4,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from greenroom.display.live import PlainDisplay
-from greenroom.learner.session import begin_lifetime
+from greenroom.learner.session import open_session
 
 
 @contextmanager
 def reopened(run_dir, **given):
-    with begin_lifetime(given, Path(run_dir), True, PlainDisplay()) as lifetime, lifetime.running(0, 1) as learner:
-        lifetime.restore()
+    with open_session(given, Path(run_dir), True, PlainDisplay()) as session, session.running(0, 1) as learner:
+        session.restore()
         yield learner.job

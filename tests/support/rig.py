@@ -6,7 +6,7 @@ import torch
 import greenroom
 from greenroom.actor.collector import Collector
 from greenroom.actor.envs.describe import describe, mask_finder
-from greenroom.actor.envs.separate import EnvGroup
+from greenroom.actor.envs.separate import SeparateEnvs
 from greenroom.common.chunks import ChunkReader
 from greenroom.common.snapshots import Snapshot
 from greenroom.learner.algorithms.base import Moment
@@ -74,7 +74,7 @@ class Rig:
         self.collector = self.actor([make_env() for _ in range(self.envs)])
 
     def actor(self, envs):
-        group = EnvGroup(envs, self.spaces, self.find_mask)
+        group = SeparateEnvs(envs, self.spaces, self.find_mask)
         self.envs_made += len(envs)
         group.start(range(self.envs_made - len(envs), self.envs_made))
         return Collector(group, self.acting, self.layout, seed=self.envs_made)

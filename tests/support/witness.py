@@ -16,7 +16,7 @@ from gymnasium import spaces
 
 from greenroom.actor.link.network import NetworkLink
 from greenroom.actor.link.outbox import Outbox
-from greenroom.actor.messages import Orders
+from greenroom.actor.messages import ActorConfig
 from greenroom.actor.worker import ActorOptions, work
 from greenroom.common.chunks import Layout
 from greenroom.common.rpc.credentials import presented
@@ -89,7 +89,7 @@ class LoggingOutbox(Outbox):
 
 
 if __name__ == "__main__":
-    orders = Orders(learner=sys.argv[1], actor_id=secrets.token_hex(8), credentials=presented(None))
+    orders = ActorConfig(learner=sys.argv[1], actor_id=secrets.token_hex(8), credentials=presented(None))
     link = NetworkLink(orders, print)
     link._outbox = LoggingOutbox(orders.actor_id)
     work(link, ActorOptions(), print)

@@ -5,8 +5,8 @@ import pytest
 import greenroom
 from greenroom import UsageError
 from greenroom.actor.collector import Collector
-from greenroom.actor.envs.vector import VectorGroup
-from greenroom.actor.envs.watchdog import Watch
+from greenroom.actor.envs.vector import VectorEnvs
+from greenroom.actor.envs.watchdog import Watchdog
 from support.envs import Numbered
 from support.rig import Rig, small, train_briefly
 
@@ -14,7 +14,7 @@ from support.rig import Rig, small, train_briefly
 def both_ways():
     """A rig with separate envs, and a collector on a vector of the same envs."""
     rig = Rig(Numbered, "dqn", **small("dqn", envs_per_actor=3, n_step=1))
-    group = VectorGroup(gym.vector.SyncVectorEnv([lambda n=n: Numbered(n) for n in range(3)]), rig.spaces, Watch())
+    group = VectorEnvs(gym.vector.SyncVectorEnv([lambda n=n: Numbered(n) for n in range(3)]), rig.spaces, Watchdog())
     group.start([0])
     return rig, rig.actor([Numbered(n) for n in range(3)]), Collector(group, rig.acting, rig.layout, seed=0)
 

@@ -69,8 +69,8 @@ def test_compiled_training_equals_eager_training(case, capsys):
     for rig in (compiled, eager):
         while rig.counters.updates < 3:
             train_until_a_round_ends(rig)
-    compiled.trainer.switchboard.compile_now()
-    assert (compiled.trainer.switchboard.state, eager.trainer.switchboard.state) == ("compiled", "eager")
+    compiled.trainer.runner.compile_now()
+    assert (compiled.trainer.runner.state, eager.trainer.runner.state) == ("compiled", "eager")
     assert "eagerly" not in capsys.readouterr().out
     assert_same_training(compiled, eager)
 
@@ -83,9 +83,9 @@ def test_training_in_compiled_bursts_equals_eager_training_and_gives_the_same_pr
     for rig, priorities in zip(rigs, fed, strict=True):
         for _ in ("single updates", "bursts"):
             train_until_a_round_ends(rig)
-            rig.trainer.switchboard.compile_now()
+            rig.trainer.runner.compile_now()
         monkeypatch.setattr(rig.supply, "feedback", lambda keys, new, priorities=priorities: priorities.append(new))
-    for kind in rigs[0].trainer.switchboard._kinds.values():
+    for kind in rigs[0].trainer.runner._kinds.values():
         kind.step = lambda values, step=kind.step: (sizes.append(values[-1].numel()), step(values))[1]
     assert_same_training(*rigs)
     torch.testing.assert_close(*fed, rtol=1e-2, atol=1e-3)
@@ -97,7 +97,7 @@ def test_training_in_compiled_bursts_equals_eager_training_and_gives_the_same_pr
 def test_training_by_cuda_graphs_equals_eager_training(case):
     graphed, eager = (repeatable(case, torch.device("cuda", 0), compile=mode) for mode in ("auto", "off"))
     assert_same_training(graphed, eager)
-    assert graphed.trainer.switchboard.state == "cuda graph"
+    assert graphed.trainer.runner.state == "cuda graph"
 
 
 def test_the_check_before_a_switch_notices_another_update_and_changes_nothing():
@@ -154,9 +154,9 @@ def test_the_compiler_starts_only_where_it_would_pay(share, seconds_left, mode, 
     monkeypatch.setattr(runner, "SETTLING_SECONDS", 0)
     rig = repeatable("a2c", compile=mode)
     train_until_a_round_ends(rig)
-    rig.trainer.switchboard.look(share, seconds_left)
-    assert rig.trainer.switchboard.state == ("compiling" if starts else "eager")
-    rig.trainer.switchboard.close()
+    rig.trainer.runner.look(share, seconds_left)
+    assert rig.trainer.runner.state == ("compiling" if starts else "eager")
+    rig.trainer.runner.close()
     assert not list(cache_folder().glob("*"))
 
 
