@@ -1,16 +1,16 @@
-"""Replay: rings of rows, and a cpprb buffer of the windows that point into them."""
+"""Replay: ring buffers of rows, and a sampler of the windows that point into them."""
 
 import math
-from typing import Any
 
-import cpprb
 import numpy as np
 
 from greenroom.common.chunks import Layout
 from greenroom.common.spaces import Array, Arrays
+from greenroom.learner.stores.samplers import make_sampler
 from greenroom.learner.windows import Windows
 
-LEAST_PRIORITY, GREATEST_PRIORITY = 1e-6, 1e6  # one NaN or infinity would send every draw to one slot
+LEAST_PRIORITY = 1e-6
+GREATEST_PRIORITY = 1e6  # one NaN or infinity would send every draw to one slot
 RECENT_PRIORITY_DECAY = 0.99
 INDEX_BYTES_PER_WINDOW = 48
 WINDOWS_PER_CALL = 1 << 14
@@ -21,15 +21,23 @@ def bytes_per_step(layout: Layout) -> float:
 
 
 class Replay:
-    """Every column brings the same number of windows, so the rings and cpprb's buffer wrap together.
+    """Every column brings the same number of windows, so the rings and the sampler's slots wrap together.
 
     cpprb's own `next_of`, `stack_compress` and `Nstep` assume a single stream, so the rows are kept outside it.
-    Rows are stored as they come, and their windows enter the buffer together, just before they are needed.
-    Without `alpha`, draws are uniform and come from `rng`, since cpprb's cannot be seeded.
+    Rows are stored as they come, and their windows are indexed in one batch, just before they are needed.
+    Without `alpha`, draws are uniform. With `deterministic`, prioritized draws also come from `rng` alone.
     """
 
-    def __init__(self, layout: Layout, capacity_steps: int, alpha: float | None, rng: np.random.Generator) -> None:
-        self._layout, self._rng = layout, rng
+    def __init__(
+        self,
+        layout: Layout,
+        capacity_steps: int,
+        alpha: float | None,
+        rng: np.random.Generator,
+        deterministic: bool = False,
+    ) -> None:
+        self._layout = layout
+        self._rng = rng
         self.columns = math.ceil(capacity_steps / layout.stride)
         self._windows = self.columns * layout.windows_per_column
         self._rings = {
@@ -38,51 +46,46 @@ class Replay:
         }
         self._flat = {name: ring.reshape(-1, *ring.shape[2:]) for name, ring in self._rings.items()}
         self._time_major = {name: ring.swapaxes(0, 1) for name, ring in self._rings.items()}
-        self._live = np.zeros(self._windows, bool)
+        self._valid = np.zeros(self._windows, bool)  # whether a window has any transition to learn from
         self._steps = np.zeros(self.columns, np.int32)
-        self._written = self._entered = 0  # columns, ever
+        self._written = self._indexed = 0  # columns since the start
         self._recent_priority = 1.0
         self._priorities = np.zeros(0 if alpha is None else self._windows, np.float32)  # cpprb does not give them back
-        self._sampler: Any = None
-        if alpha is not None:
-            entry = {"live": {"dtype": bool}}  # a window's slot says where its rows are
-            self._sampler = cpprb.PrioritizedReplayBuffer(self._windows, entry, alpha=alpha, eps=0.0)
+        self._sampler = None if alpha is None else make_sampler(self._windows, alpha, rng, deterministic)
         self.size = 0
         """The env steps that it holds."""
 
     def add(self, chunk: Arrays, policy_updates: int = 0) -> None:
-        layout, columns, done = self._layout, chunk["last"].shape[1], 0
+        layout = self._layout
         steps = layout.stride - chunk["last"][layout.acted].sum(0)
-        while done < columns:  # more than once where the rings wrap
+        done = 0
+        while done < len(steps):  # more than once where the rings wrap
             start = self._written % self.columns
-            count = min(columns - done, self.columns - start)
+            count = min(len(steps) - done, self.columns - start)
             source, place = slice(done, done + count), slice(start, start + count)
             for name, ring in self._time_major.items():
                 ring[:, place] = chunk[name][:, source]
             self.size += sum(steps[source].tolist()) - sum(self._steps[place].tolist())
             self._steps[place] = steps[source]
-            self._written, done = self._written + count, done + count
-            waiting = (self._written - self._entered) * layout.windows_per_column
+            self._written += count
+            done += count
+            waiting = (self._written - self._indexed) * layout.windows_per_column
             if place.stop == self.columns or waiting >= WINDOWS_PER_CALL:
-                self._enter()
+                self._index_new_windows()
 
     def sample(self, updates: int, batch_size: int, beta: float) -> tuple[Windows, Array]:
         """`[updates, batch_size]` windows from one draw, and their keys for `feedback`."""
-        self._enter()
+        self._index_new_windows()
         layout = self._layout
         written = self._written * layout.windows_per_column
         if self._sampler is None:
             slots = self._rng.integers(min(written, self._windows), size=(updates, batch_size))
-            weight = self._live[slots].astype(np.float32)
-        else:
-            # A draw is stratified and ascending, so each batch takes every `updates`-th entry. cpprb reuses its arrays.
-            draw = self._sampler.sample(updates * batch_size, beta)
-            slots, live, weight = (
-                draw[name].reshape(batch_size, updates).T.astype(dtype, order="C")
-                for name, dtype in (("indexes", np.int64), ("live", bool), ("weights", np.float32))
-            )
-            weight *= live
-            weight /= weight.max(-1, keepdims=True).clip(1e-30)  # cpprb scales by the whole buffer's least priority
+            weight = self._valid[slots].astype(np.float32)
+        else:  # a draw is stratified and ascending, so each batch takes every `updates`-th entry
+            slots, weight = self._sampler.sample(updates * batch_size, beta)
+            slots = slots.reshape(batch_size, updates).T.astype(np.int64, order="C")
+            weight = weight.reshape(batch_size, updates).T.astype(np.float32, order="C") * self._valid[slots]
+            weight /= weight.max(-1, keepdims=True).clip(1e-30)
         weight /= np.count_nonzero(weight, axis=-1, keepdims=True).clip(1)
         filled = min(self._written, self.columns) * layout.rows
         rows = {name: flat[:filled] for name, flat in self._flat.items() if name != "state"}
@@ -94,10 +97,10 @@ class Replay:
         """Give sampled windows their absolute errors as priorities, unless they have been overwritten since."""
         if self._sampler is None:
             return
-        self._enter()
+        self._index_new_windows()
         keys, priorities = keys.T.ravel(), priorities.T.ravel()  # ascending, as drawn, which spares the cache
         slots = keys % self._windows
-        kept = (keys >= self._written * self._layout.windows_per_column - self._windows) & self._live[slots]
+        kept = (keys >= self._written * self._layout.windows_per_column - self._windows) & self._valid[slots]
         kept &= np.isfinite(priorities)
         if kept.any():
             priorities = priorities[kept].clip(LEAST_PRIORITY, GREATEST_PRIORITY)
@@ -105,8 +108,8 @@ class Replay:
             self._recent_priority = max(RECENT_PRIORITY_DECAY * self._recent_priority, float(priorities.max()))
 
     def state(self) -> Arrays:
-        """The windows' priorities, oldest first, and the one at which new windows enter."""
-        self._enter()
+        """The windows' priorities, oldest first, and the one that new windows get."""
+        self._index_new_windows()
         written = self._written * self._layout.windows_per_column
         held = np.roll(self._priorities, -written) if written > self._windows else self._priorities[:written].copy()
         return {"priorities": held, "recent_priority": np.array(self._recent_priority)}
@@ -115,37 +118,39 @@ class Replay:
         """Apply a `state` to the windows that have been added again, the last `columns_since` of which came later."""
         if self._sampler is None:
             return
-        self._enter()
-        saved, per_column = state["priorities"], self._layout.windows_per_column
-        self._recent_priority, written = float(state["recent_priority"]), self._written * per_column
-        first_saved = written - columns_since * per_column - len(saved)
+        self._index_new_windows()
+        saved = state["priorities"]
+        self._recent_priority = float(state["recent_priority"])
+        written = self._written * self._layout.windows_per_column
+        first_saved = written - columns_since * self._layout.windows_per_column - len(saved)
         for start in range(max(0, written - self._windows), written, WINDOWS_PER_CALL):
             keys = np.arange(start, min(start + WINDOWS_PER_CALL, written))
-            slots, places, priorities = (
-                keys % self._windows,
-                keys - first_saved,
-                np.full(len(keys), self._recent_priority),
-            )
-            known = (places >= 0) & (places < len(saved))
-            priorities[known] = saved[places[known]]
-            self._set_priorities(slots, np.where(self._live[slots], priorities, LEAST_PRIORITY))
+            slots = keys % self._windows
+            known = (keys >= first_saved) & (keys < first_saved + len(saved))
+            priorities = np.full(len(keys), self._recent_priority)
+            priorities[known] = saved[keys[known] - first_saved]
+            self._set_priorities(slots, np.where(self._valid[slots], priorities, LEAST_PRIORITY))
 
     def _set_priorities(self, slots: Array, priorities: Array) -> None:
+        assert self._sampler is not None
         self._priorities[slots] = priorities
-        self._sampler.update_priorities(slots, self._priorities[slots])
+        self._sampler.update(slots, self._priorities[slots])
 
-    def _enter(self) -> None:
-        """New windows get a recent maximum priority: the all-time one would soon drown everything else."""
-        layout, start, count = self._layout, self._entered % self.columns, self._written - self._entered
-        if not count:
+    def _index_new_windows(self) -> None:
+        """They get a recent maximum priority: the all-time one would soon drown everything else."""
+        layout = self._layout
+        start = self._indexed % self.columns
+        stop = start + self._written - self._indexed
+        if start == stop:
             return
-        self._entered, first_row = self._written, layout.history + layout.window.burn_in
-        slots = slice(start * layout.windows_per_column, (start + count) * layout.windows_per_column)
-        learned_from = self._rings["last"][start : start + count, first_row : first_row + layout.stride]
-        self._live[slots] = live = ~learned_from.reshape(-1, layout.window.period).all(-1)
+        self._indexed = self._written
+        first_row = layout.history + layout.window.burn_in
+        slots = slice(start * layout.windows_per_column, stop * layout.windows_per_column)
+        last = self._rings["last"][start:stop, first_row : first_row + layout.stride]
+        self._valid[slots] = valid = ~last.reshape(-1, layout.window.period).all(-1)
         if self._sampler is not None:
-            self._priorities[slots] = np.where(live, self._recent_priority, LEAST_PRIORITY)
-            self._sampler.add(live=live, priorities=self._priorities[slots])
+            self._priorities[slots] = np.where(valid, self._recent_priority, LEAST_PRIORITY)
+            self._sampler.add(self._priorities[slots])
 
     def _starts(self, slots: Array) -> Array:
         layout = self._layout

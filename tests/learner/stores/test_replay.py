@@ -1,10 +1,12 @@
-"""Prioritized replay, and the behaviour of cpprb that it rests on."""
+"""Prioritized replay, with each of the samplers."""
 
 import numpy as np
 import pytest
 
 from support.envs import Numbered
 from support.rig import Rig
+
+pytestmark = pytest.mark.usefixtures("either_sampler")
 
 
 def two_windows(**settings):
