@@ -1,6 +1,7 @@
 """An actor process. It gets its orders and reports over its supervisor's socket."""
 
 import faulthandler
+import logging
 import signal
 import socket
 import sys
@@ -8,6 +9,7 @@ import threading
 import time
 import traceback
 from contextlib import suppress
+from typing import Any
 
 import torch
 
@@ -20,19 +22,27 @@ from greenroom.common.rpc.protocol import HEARTBEAT_SECONDS, MAX_ERROR_LENGTH
 from greenroom.common.system.signals import Interrupted, stop_signals
 
 
-class Supervised:
+class Supervised(logging.Handler):
+    """Runs the actor, and forwards its log messages to the supervisor."""
+
     def __init__(self, supervisor: socket.socket, orders: ActorConfig) -> None:
+        super().__init__()
         self._supervisor, self._orders, self._watchdog = supervisor, orders, Watchdog()
-        self._link = NetworkLink(orders, lambda text: self._report(say=text))
+        self._link = NetworkLink(orders)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._report(message=record.getMessage(), level=record.levelno)
 
     def run(self) -> int:
         """Returns the exit status."""
-        orders = self._orders
+        orders, log = self._orders, logging.getLogger("greenroom")
+        log.handlers, log.propagate = [self], False
+        log.setLevel(logging.INFO)
         threading.Thread(target=self._pulse, daemon=True).start()
         try:
             with stop_signals(patient=False):
                 options = ActorOptions(orders.envs, orders.env, orders.env_args)
-                work(self._link, options, lambda text: self._report(say=text), self._watchdog)
+                work(self._link, options, self._watchdog)
         except Interrupted as interruption:
             return 128 + interruption.number
         except GreenroomError as error:
@@ -49,13 +59,13 @@ class Supervised:
         self._report(run_over=True)
         return 0
 
-    def _report(self, say: str = "", error: str = "", **flags: bool) -> None:
+    def _report(self, message: str = "", error: str = "", **fields: Any) -> None:
         report = Report(
             env_timeout_seconds=self._watchdog.timeout_seconds,
             has_delivered=self._link.acknowledged > 0,
-            say=printable(say, 500),
+            message=printable(message, 500),
             error=printable(error, MAX_ERROR_LENGTH, lines=True),
-            **flags,
+            **fields,
         )
         with suppress(OSError):
             self._supervisor.sendall(f"{report.model_dump_json(exclude_defaults=True)}\n".encode())

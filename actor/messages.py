@@ -1,5 +1,6 @@
 """What a supervisor and the actor process that it has started tell each other, as lines of JSON."""
 
+import logging
 from typing import Any
 
 from pydantic import Field
@@ -25,7 +26,9 @@ class Report(Record):
 
     env_timeout_seconds: float | None = None
     has_delivered: bool = False
-    say: str = ""
+    message: str = ""
+    """A log message for the user."""
+    level: int = logging.INFO
     error: str = ""
     final: bool = False
     """Another try would meet the same error."""

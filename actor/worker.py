@@ -1,6 +1,7 @@
 """An actor's life: join, build the envs, then do the jobs that the learner hands out."""
 
 import json
+import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -22,6 +23,8 @@ from greenroom.common.snapshots import Snapshot
 from greenroom.proto import control_pb2 as control
 from greenroom.proto import data_pb2 as data
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class ActorOptions:
@@ -32,9 +35,9 @@ class ActorOptions:
     env_args: dict[str, Any] = field(default_factory=dict)
 
 
-def work(link: Link, options: ActorOptions, say: Callable[[str], None], watchdog: Watchdog | None = None) -> None:
+def work(link: Link, options: ActorOptions, watchdog: Watchdog | None = None) -> None:
     """Act until the run is over."""
-    worker = _Worker(link, say, watchdog or Watchdog())
+    worker = _Worker(link, watchdog or Watchdog())
     try:
         with suppress(RunOver):
             worker.enter(options)
@@ -49,8 +52,8 @@ def work(link: Link, options: ActorOptions, say: Callable[[str], None], watchdog
 
 
 class _Worker:
-    def __init__(self, link: Link, say: Callable[[str], None], watchdog: Watchdog) -> None:
-        self._link, self._say, self._watchdog = link, say, watchdog
+    def __init__(self, link: Link, watchdog: Watchdog) -> None:
+        self._link, self._watchdog = link, watchdog
         self._envs: dict[int, Env] = {}  # by their indexes in the run
         self._eval_group: SeparateEnvs | None = None
         self._vector_env: VectorEnv | None = None
@@ -143,7 +146,7 @@ class _Worker:
                 built.append(index)
         except Exception as error:  # some envs can exist only so many times
             instead = f"the {len(built)} that were built" if built else "the training envs"
-            self._say(f"Could not build another env to evaluate in ({error!r}), so using {instead}.")
+            log.warning(f"Could not build another env to evaluate in ({error!r}), so using {instead}.")
         return self._grouped(built) if built else self._group
 
     def _grouped(self, indexes: Sequence[int]) -> SeparateEnvs:

@@ -78,7 +78,6 @@ def train(
     single = {"envs_per_actor": 1, "eval_envs": 0} if named.single else {}
     given = gather(config, chosen, single, {"env": named.name})
     if named.local is not None:
-        display.say(f"Other processes cannot import {named.name}, so it runs in this process.")
         actors = 0
     request = Launch(
         given,
@@ -93,7 +92,8 @@ def train(
         insecure=insecure,
         on_metrics=on_metrics,
     )
-    outcome = launch(request, display)
+    with display:
+        outcome = launch(request, display)
     if named.local is not None:
         TRAINED_HERE[outcome.run_id] = env
     if outcome.signal not in (None, signal.SIGINT):

@@ -25,7 +25,7 @@ class ActorState:
     heard_at: float = 0.0
     credits: list[data.Credit] = field(default_factory=list)
     evaluation: data.EvaluationJob | None = None
-    has_news: bool = False
+    needs_reply: bool = False
     """Its reply has changed since the last one was sent."""
 
     def reply(self) -> data.Reply:
@@ -45,7 +45,7 @@ class ActorState:
 
 
 class ActorPool:
-    """Live members come in the order in which they were last given a credit.
+    """Live actors come in the order in which they were last given a credit.
 
     Absent ones are remembered for a while, so that a chunk which one of them sends again is not counted twice.
     """
@@ -55,58 +55,57 @@ class ActorPool:
         self.live: dict[str, ActorState] = {}
         self.absent: dict[str, ActorState] = {}
         self.lost = 0
-        """How often a member has died or gone silent."""
+        """How often a actor has died or gone silent."""
 
     def find(self, actor_id: str) -> ActorState | None:
         return self.live.get(actor_id) or self.absent.get(actor_id)
 
-    def hear(self, member: ActorState, now: float) -> None:
-        """Renew its lease, or begin one."""
-        if member.id not in self.live:
+    def renew_lease(self, actor: ActorState, now: float) -> None:
+        if actor.id not in self.live:
             if len(self.live) >= MAX_ACTORS:
                 raise UsageError(f"The run already has {MAX_ACTORS:,} actors, which is the limit.")
-            self.absent.pop(member.id, None)
-            self.live = {member.id: member} | self.live
-        member.heard_at = now
+            self.absent.pop(actor.id, None)
+            self.live = {actor.id: actor} | self.live
+        actor.heard_at = now
 
-    def dismiss(self, member: ActorState, lost: bool = False) -> None:
+    def dismiss(self, actor: ActorState, lost: bool = False) -> None:
         """End its lease: its jobs go to others."""
-        self.lost += self.live.pop(member.id, None) is not None and lost
-        member.credits, member.evaluation = [], None
-        self.absent[member.id] = member
+        self.lost += self.live.pop(actor.id, None) is not None and lost
+        actor.credits, actor.evaluation = [], None
+        self.absent[actor.id] = actor
         if len(self.absent) > REMEMBERED_ACTORS:
             del self.absent[next(iter(self.absent))]
 
     def silent(self, now: float) -> list[ActorState]:
-        return [member for member in self.live.values() if now - member.heard_at > LEASE_SECONDS]
+        return [actor for actor in self.live.values() if now - actor.heard_at > LEASE_SECONDS]
 
     def grant(self, offer: Callable[[Demand], data.Credit | None]) -> list[str]:
         """Offer a first credit to every actor before a second to any, and say who got one."""
-        members = list(self.live.values())
+        actors = list(self.live.values())
         granted: list[str] = []
-        in_flight = sum(credit.columns for member in members for credit in member.credits)
-        fleet_envs = sum(member.envs for member in members)
+        in_flight = sum(credit.columns for actor in actors for credit in actor.credits)
+        pool_envs = sum(actor.envs for actor in actors)
         for held in range(self._credits_per_actor):
-            free = [member for member in members if len(member.credits) == held and member.evaluation is None]
-            for index, member in enumerate(free):
-                credit = offer(Demand(member.envs, in_flight, fleet_envs, len(free) - index))
+            free = [actor for actor in actors if len(actor.credits) == held and actor.evaluation is None]
+            for index, actor in enumerate(free):
+                credit = offer(Demand(actor.envs, in_flight, pool_envs, len(free) - index))
                 if credit is None:
                     return granted  # so that small actors cannot starve a large one
-                credit.sequence = member.acknowledged + held + 1
-                member.credits.append(credit)
-                member.has_news = True
+                credit.sequence = actor.acknowledged + held + 1
+                actor.credits.append(credit)
+                actor.needs_reply = True
                 in_flight += credit.columns
-                self.live[member.id] = self.live.pop(member.id)
-                granted.append(member.id)
+                self.live[actor.id] = self.live.pop(actor.id)
+                granted.append(actor.id)
         return granted
 
     def lease(self, job: data.EvaluationJob) -> None:
         """Unless someone holds it, give it to the senior actor, so that only one builds envs to evaluate in."""
-        if self.live and not any(member.evaluation for member in self.live.values()):
-            member = min(self.live.values(), key=lambda member: member.next_env_index)
-            member.evaluation, member.has_news = job, True
+        if self.live and not any(actor.evaluation for actor in self.live.values()):
+            actor = min(self.live.values(), key=lambda actor: actor.next_env_index)
+            actor.evaluation, actor.needs_reply = job, True
 
     def withdraw_evaluation(self) -> None:
-        for member in self.live.values():
-            if member.evaluation is not None:
-                member.evaluation, member.has_news = None, True
+        for actor in self.live.values():
+            if actor.evaluation is not None:
+                actor.evaluation, actor.needs_reply = None, True

@@ -1,13 +1,17 @@
 """When the policy is evaluated, and which snapshot has done best."""
 
+import logging
 from typing import NamedTuple
 
 import numpy as np
 
 from greenroom.common.record import Record
 from greenroom.common.rpc.protocol import Published
+from greenroom.common.system.logs import once
 from greenroom.learner.config.run_settings import RunSettings
 from greenroom.proto import data_pb2 as data
+
+log = logging.getLogger(__name__)
 
 # Unless the user sets the interval, it starts short, grows with the run, and stays long enough to bound the cost.
 FEWEST_STEPS_BETWEEN = 1_000
@@ -49,6 +53,11 @@ class Evaluations:
     def enabled(self) -> bool:
         return self._run.eval_every_steps != 0
 
+    @property
+    def has_reached_goal(self) -> bool:
+        goal, latest = self._run.stop_at_return, self.record.latest
+        return goal is not None and latest is not None and latest.mean_return >= goal
+
     def is_due(self, env_steps: int) -> bool:
         run, latest = self._run, self.record.latest
         if self.pending is not None or not self.enabled or env_steps >= run.steps:
@@ -68,13 +77,16 @@ class Evaluations:
         )
         self.pending = Evaluation(snapshot, env_steps, job, final)
 
-    def close(self, result: data.EvaluationResult) -> tuple[Evaluation, Score] | None:
+    def close(self, result: data.EvaluationResult) -> Evaluation | None:
         """The evaluation that this result completes, if it does."""
         evaluation, episodes, best = self.pending, result.episodes, self.record.best
         if evaluation is None or result.version != evaluation.job.version:
             return None
         if episodes.count != evaluation.job.episodes or not np.isfinite(episodes.return_sum):
             return None
+        if result.capped:
+            text = f"{result.capped} evaluation episodes were cut off. eval_max_steps sets where that happens."
+            log.warning(text, extra=once("capped"))
         score = Score(
             mean_return=episodes.return_sum / episodes.count,
             version=result.version,
@@ -84,4 +96,4 @@ class Evaluations:
         if best is None or score.mean_return >= best.mean_return:
             best, self.best_snapshot = score, evaluation.snapshot
         self.pending, self.record = None, EvaluationRecord(latest=score, best=best)
-        return evaluation, score
+        return evaluation

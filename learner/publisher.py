@@ -1,6 +1,4 @@
-"""Turning the policy that is being trained into snapshots, and holding those that others may ask for."""
-
-from collections.abc import Callable
+"""Turning the policy that is being trained into snapshots."""
 
 import numpy as np
 
@@ -23,16 +21,8 @@ class DivergedError(RunError):
 
 
 class Publisher:
-    def __init__(
-        self,
-        policy: Policy,
-        run: RunSettings,
-        counters: Counters,
-        run_id: str,
-        first_version: int,
-        broadcast: Callable[[Published], None],
-    ) -> None:
-        self._policy, self._counters, self._broadcast = policy, counters, broadcast
+    def __init__(self, policy: Policy, run: RunSettings, counters: Counters, run_id: str, first_version: int) -> None:
+        self._policy, self._counters = policy, counters
         self._trained = [name for name, _ in policy.named_parameters()]
         self.info = SnapshotInfo(
             run_id=run_id,
@@ -61,5 +51,4 @@ class Publisher:
         now = {"version": self.info.version + 1, "env_steps": counters.env_steps, "updates": counters.updates}
         self.info = self.info.model_copy(update=now)
         self.latest = Published(self.info.run_id, self.info.version, Snapshot(self.info, weights).encode())
-        self._broadcast(self.latest)
         return self.latest

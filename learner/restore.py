@@ -1,7 +1,7 @@
 """A trainer's state as a checkpoint and a journal, and back."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -24,13 +24,13 @@ def trainer_state(trainer: Trainer) -> Arrays:
     for name, array in parts["algorithm"].items():
         if not np.isfinite(array).all():
             raise DivergedError(name, trainer.counters.updates)
-    parts["supply"] = trainer.supply.state()
+    parts["supply"] = trainer.store.state()  # the store's name in checkpoint format 1
     return {f"{part}/{name}": array for part, arrays in parts.items() for name, array in arrays.items()}
 
 
-def restore(trainer: Trainer, checkpoint: Checkpoint, journal: Journal | None, say: Callable[[str], None]) -> None:
+def restore(trainer: Trainer, checkpoint: Checkpoint, journal: Journal | None) -> None:
     """The updates are as the checkpoint has them, and the steps as the journal has them."""
-    info, counters, supply = checkpoint.info, trainer.counters, trainer.supply
+    info, counters, store = checkpoint.info, trainer.counters, trainer.store
     vars(counters).update(vars(info.counters))
     try:
         for name, module in _modules(trainer).items():
@@ -40,8 +40,8 @@ def restore(trainer: Trainer, checkpoint: Checkpoint, journal: Journal | None, s
         raise MalformedError("its state does not fit the algorithm, whose code may have changed") from None
     columns_since = 0
     if journal is not None:
-        for chunk, is_later in _chunks(journal, ChunkReader(trainer.layout), info.journal_columns, say):
-            supply.add(chunk, counters.updates)
+        for chunk, is_later in _chunks(journal, ChunkReader(trainer.layout), info.journal_columns):
+            store.add(chunk, counters.updates)
             if is_later:
                 trainer.statistics.add(chunk)
         tally = journal.tally
@@ -49,16 +49,14 @@ def restore(trainer: Trainer, checkpoint: Checkpoint, journal: Journal | None, s
             setattr(tally, name, max(getattr(tally, name), getattr(counters, name, info.journal_columns)))
         counters.env_steps, counters.episodes, counters.env_faults = tally.env_steps, tally.episodes, tally.env_faults
         columns_since = tally.columns - info.journal_columns
-    supply.restore(checkpoint.part("supply"), columns_since)
+    store.restore(checkpoint.part("supply"), columns_since)
 
 
 def _modules(trainer: Trainer) -> dict[str, nn.Module]:
     return {"algorithm": trainer.algorithm, "statistics": trainer.statistics.module()}
 
 
-def _chunks(
-    journal: Journal, reader: ChunkReader, known_columns: int, say: Callable[[str], None]
-) -> Iterator[tuple[Arrays, bool]]:
+def _chunks(journal: Journal, reader: ChunkReader, known_columns: int) -> Iterator[tuple[Arrays, bool]]:
     """The journal in large chunks, each with whether it came after the checkpoint."""
     waiting: list[Arrays] = []
     size, was_later = 0, False
@@ -66,7 +64,7 @@ def _chunks(
     def joined() -> Arrays:
         return reader.checked({name: np.concatenate([chunk[name] for chunk in waiting], 1) for name in waiting[0]})
 
-    for entry in journal.read(say):
+    for entry in journal.read():
         is_later = journal.tally.columns > known_columns
         if waiting and (size >= BYTES_PER_RESTORE or is_later != was_later):
             yield joined(), was_later

@@ -10,34 +10,34 @@ from greenroom.proto.control_pb2 import Status
 SHORT_WHEN_WAITING = 0.2
 
 
-def progress(job: TrainingRun, fleet: ActorPool, now: float, is_over: bool) -> Status:
-    supply, record, reports = job.trainer.supply, job.evaluations.record, job.reports
-    members = sorted(fleet.live.values(), key=lambda member: member.next_env_index)
-    envs = sum(member.envs for member in members) // len(members) if members else job.plan.algorithm.envs_per_actor
-    learner_time, useful = job.rate_meter.learner_time(), min(supply.useful_actors(envs), MAX_ACTORS)
-    wants_steps = not is_over and job.counters.env_steps < job.plan.run.steps
-    fields: dict[str, Any] = asdict(job.counters) | job.rates()
+def run_status(run: TrainingRun, pool: ActorPool, now: float, is_over: bool) -> Status:
+    store, metrics, record = run.trainer.store, run.metrics, run.evaluations.record
+    actors = sorted(pool.live.values(), key=lambda actor: actor.next_env_index)
+    envs = sum(actor.envs for actor in actors) // len(actors) if actors else run.plan.algorithm.envs_per_actor
+    learner_time, useful = metrics.rate_meter.learner_time(), min(run.trainer.limiter.useful_actors(envs), MAX_ACTORS)
+    wants_steps = not is_over and run.counters.env_steps < run.plan.run.steps
+    fields: dict[str, Any] = asdict(run.counters) | metrics.rates()
     return Status(
-        algo=job.plan.run.algo,
-        total_steps=job.plan.run.steps,
-        seconds=reports.seconds,
-        catch_up_updates=job.catch_up_updates,
-        target_updates_per_step=getattr(job.plan.algorithm, "updates_per_step", None),
-        policy_version=job.publisher.latest.version,
-        snapshot_bytes=len(job.publisher.latest.data),
-        replay_size=supply.size,
-        replay_capacity=supply.capacity,
-        train_return=reports.recent_return(),
+        algo=run.plan.run.algo,
+        total_steps=run.plan.run.steps,
+        seconds=metrics.seconds,
+        catch_up_updates=run.catch_up_updates,
+        target_updates_per_step=getattr(run.plan.algorithm, "updates_per_step", None),
+        policy_version=run.publisher.latest.version,
+        snapshot_bytes=len(run.publisher.latest.data),
+        replay_size=store.size,
+        replay_capacity=store.capacity,
+        train_return=metrics.recent_return(),
         eval_return=record.latest.mean_return if record.latest else None,
         best_return=record.best.mean_return if record.best else None,
-        train_curve=reports.train_curve.points(),
-        eval_curve=reports.eval_curve.points(),
-        actors=[member.status(now) for member in members],
-        lost_actors=fleet.lost,
+        train_curve=metrics.train_curve.points(),
+        eval_curve=metrics.eval_curve.points(),
+        actors=[actor.status(now) for actor in actors],
+        lost_actors=pool.lost,
         learner_time=learner_time,
-        actor_time=job.rate_meter.actor_time(),
+        actor_time=metrics.rate_meter.actor_time(),
         useful_actors=useful,
-        update_mode=job.trainer.runner.state,
-        short_of_data=wants_steps and len(members) < useful and learner_time["waiting"] >= SHORT_WHEN_WAITING,
+        update_mode=run.trainer.runner.state,
+        short_of_data=wants_steps and len(actors) < useful and learner_time["waiting"] >= SHORT_WHEN_WAITING,
         **fields,
     )

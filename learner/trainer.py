@@ -1,4 +1,4 @@
-"""Training: chunks go into the supply, and updates come out of it. It knows no actor and no socket."""
+"""Training: chunks go into the store, and the limiter says when to update on it. It knows no actor and no socket."""
 
 import math
 import time
@@ -25,7 +25,10 @@ from greenroom.learner.config.run_settings import Plan
 from greenroom.learner.counters import Counters
 from greenroom.learner.devices import feed_for
 from greenroom.learner.normalization import ObservationStatistics
-from greenroom.learner.stores.limiter import Draw, ReplaySupply, RolloutSupply, Supply
+from greenroom.learner.stores.limiter import Limiter, ReplayRatioLimiter, RolloutLimiter
+from greenroom.learner.stores.replay_store import ReplayStore, replay_capacity
+from greenroom.learner.stores.rollouts import RolloutQueue
+from greenroom.learner.stores.store import Draw, Store
 
 
 class Trainer:
@@ -38,7 +41,6 @@ class Trainer:
         device: torch.device,
         counters: Counters,
         stopwatch: Stopwatch | None = None,
-        say: Callable[[str], None] = print,
     ) -> None:
         self._stopwatch = stopwatch or Stopwatch("other")
         run, settings = plan.run, plan.algorithm
@@ -47,14 +49,18 @@ class Trainer:
             self.algorithm = find_algorithm(run.algo)(settings, spaces, device)
         self.layout = chunk_layout(settings, self.algorithm.policy, self.algorithm.window)
         self.rng, self.counters, self._feed = np.random.default_rng(run.seed), counters, feed_for(device)
-        self.supply: Supply
+        self.store: Store
+        self.limiter: Limiter
         if isinstance(settings, ReplaySettings):
-            self.supply = ReplaySupply(settings, self.layout, run.steps, counters, usable_memory_bytes(), self.rng)
+            capacity = replay_capacity(settings, self.layout, run.steps, usable_memory_bytes())
+            self.store = ReplayStore(settings, self.layout, capacity, self.rng)
+            self.limiter = ReplayRatioLimiter(settings, self.store, self.layout.stride, run.steps, counters)
         else:
             assert isinstance(settings, RolloutSettings)
-            self.supply = RolloutSupply(settings, self.layout, run.steps, counters)
+            self.store = queue = RolloutQueue(settings, self.layout, counters)
+            self.limiter = RolloutLimiter(settings, queue, self.layout.stride, run.steps, counters)
         self.statistics = ObservationStatistics(self.algorithm.policy, self.layout)
-        self.runner = UpdateRunner(plan, self.algorithm, say)
+        self.runner = UpdateRunner(plan, self.algorithm)
         self._round: Iterator[None] | None = None
         self._priorities: deque[tuple[Array, Callable[[], Array]]] = deque()
         self._sums: Tensors = {}
@@ -64,12 +70,21 @@ class Trainer:
     def in_round(self) -> bool:
         return self._round is not None
 
+    @property
+    def is_idle(self) -> bool:
+        return not (self.in_round or self.limiter.batches_due())
+
+    def draw(self) -> Draw | None:
+        """Data for the updates that are due, if any are."""
+        batches = self.limiter.batches_due()
+        return self.store.sample(batches, self.limiter.progress()) if batches else None
+
     def add(self, chunk: Arrays, policy_updates: int) -> int:
         """Returns the env steps that the chunk brought."""
         steps = self.layout.steps(chunk)
         self.counters.env_steps += steps
         self.statistics.add(chunk)
-        self.supply.add(chunk, policy_updates)
+        self.store.add(chunk, policy_updates)
         return steps
 
     def train(self, seconds: float = math.inf) -> bool:
@@ -77,7 +92,7 @@ class Trainer:
         started = time.perf_counter()
         self._stopwatch.turn_to("sampling")
         if self._round is None:
-            draw = self.supply.draw()
+            draw = self.draw()
             if draw is None:
                 self._stopwatch.turn_to("other")
                 return False
@@ -101,12 +116,12 @@ class Trainer:
         return {name: total / counts[name] for name, total in sums.items()}
 
     def _updates(self, draw: Draw) -> Iterator[None]:
-        algorithm, counters, fresh = self.algorithm, self.counters, self.supply.fresh
-        if not fresh:
+        algorithm, counters, on_policy = self.algorithm, self.counters, self.store.on_policy
+        if not on_policy:
             self.statistics.apply_to_policy()
         blocks = algorithm.prepare(draw.windows, Moment(counters.updates, draw.progress, self.rng))
         priorities = []
-        for block in blocks if fresh else list(blocks):  # replay changes during a pause
+        for block in blocks if on_policy else list(blocks):  # replay changes during a pause
             tensors = self._feed.upload(block)
             latest: dict[Update, Tensors] = {}
             step_for, arrays = self.runner.for_block(tensors), list(tensors.values())
@@ -123,14 +138,14 @@ class Trainer:
             for name, value in (item for metrics in latest.values() for item in metrics.items()):
                 self._sums[name] = self._sums.get(name, 0) + value.detach()
                 self._counts[name] += 1
-        if fresh:  # only now, so that the updates saw the observations as the actors did
+        if on_policy:  # only now, so that the updates saw the observations as the actors did
             self.statistics.apply_to_policy()
         if priorities and draw.keys is not None:
             joined = torch.cat(priorities).detach().view(draw.keys.shape)
             self._priorities.append((draw.keys, self._feed.download(joined)))
         while len(self._priorities) > self._feed.rounds_in_flight:
             keys, wait = self._priorities.popleft()
-            self.supply.feedback(keys, wait())
+            self.store.feedback(keys, wait())
 
 
 def chunk_layout(settings: AlgorithmSettings, policy: Policy, window: Window) -> Layout:

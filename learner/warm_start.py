@@ -1,6 +1,5 @@
 """`--init-from`: starting a run from what an earlier one has learned."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -33,9 +32,9 @@ class WarmStart:
     may_import: bool
 
     @classmethod
-    def find(cls, source: str, credentials: Path | None, say: Callable[[str], None]) -> "WarmStart":
+    def find(cls, source: str, credentials: Path | None) -> "WarmStart":
         """A checkpoint goes with the last policy. Where there is none, the best policy is taken."""
-        checkpoint = None if is_address(source) else newest_checkpoint(Path(source).expanduser(), say)
+        checkpoint = None if is_address(source) else newest_checkpoint(Path(source).expanduser())
         snapshot, _ = find_snapshot(source, "last" if checkpoint else "best", True, credentials)  # nothing is built
         return cls(source, snapshot, checkpoint, Path(source).expanduser().is_dir())
 

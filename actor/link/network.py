@@ -1,10 +1,10 @@
 """An actor's link to a learner in another process: gRPC to join and for snapshots, ZMQ for chunks and jobs."""
 
+import logging
 import os
 import socket
 import threading
 import time
-from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from typing import Any
 
@@ -19,6 +19,8 @@ from greenroom.common.spaces import Arrays
 from greenroom.proto import control_pb2 as control
 from greenroom.proto import data_pb2 as data
 
+log = logging.getLogger(__name__)
+
 FLUSH_SECONDS = 2.0
 
 
@@ -30,8 +32,8 @@ class NetworkLink:
     """The acting thread uses the socket when it has something to send or waits for a job. In between, a second
     thread keeps the lease alive, however slow the env is."""
 
-    def __init__(self, orders: ActorConfig, say: Callable[[str], None]) -> None:
-        self._orders, self._say = orders, say
+    def __init__(self, orders: ActorConfig) -> None:
+        self._orders = orders
         self._who = {"actor_id": orders.actor_id, "name": f"{socket.gethostname()}/{os.getpid()}"}
         self._client: Client | None = None
         self._subscriber: Subscriber[Published] | None = None
@@ -59,7 +61,7 @@ class NetworkLink:
         admission = self._enter()
         self._request.envs, self._request.next_env_index = admission.envs, admission.next_env_index
         self._keeper.start()
-        self._say(f"Joined run {self._request.run_id} with {admission.envs} envs.")
+        log.info(f"Joined run {self._request.run_id} with {admission.envs} envs.")
         return admission
 
     def next_job(self) -> data.Credit | data.EvaluationJob:
@@ -155,7 +157,7 @@ class NetworkLink:
         self._subscriber, self._reply = Subscriber(lambda: nullcontext(client), request, lambda x: x), data.Reply()
         admission.data_port = self._orders.data_port or admission.data_port
         if self._outbox.unanswered_sockets == 2:
-            self._say(
+            log.warning(
                 f"The learner answers at {client.address}, but not on its data port, {admission.data_port}. "
                 "Open that port too or, if it is remapped, name it with --data-port."
             )
@@ -176,9 +178,7 @@ class NetworkLink:
 
         orders = self._orders
         self._disconnect()
-        self._client, answer = insist(
-            orders.learner, orders.credentials, call, self._say, orders.patience_seconds, pause
-        )
+        self._client, answer = insist(orders.learner, orders.credentials, call, orders.patience_seconds, pause)
         if answer.finished:
             raise RunOver
         return answer

@@ -1,5 +1,6 @@
 """The client's side of a learner's gRPC services."""
 
+import logging
 import random
 import socket
 import ssl
@@ -16,8 +17,11 @@ from greenroom.common.errors import GreenroomError, NoLearnerError, RefusedError
 from greenroom.common.rpc.addresses import Address, find_learner, is_address
 from greenroom.common.rpc.credentials import CERTIFICATE_NAME, VARIABLE, Credentials, read_credentials
 from greenroom.common.rpc.protocol import CHANNEL_OPTIONS, Published, assemble
+from greenroom.common.system.logs import throttled
 from greenroom.proto import control_pb2 as control
 from greenroom.proto import control_pb2_grpc as services
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -126,13 +130,12 @@ def insist(
     learner: str,
     credentials: Credentials | None,
     call: Callable[[Client], T],
-    say: Callable[[str], None],
     patience_seconds: float | None,
     pause: Callable[[float], object] = time.sleep,
 ) -> tuple[Client, T]:
     """Call until a learner answers. Each try has a new channel, since the last may be half-open or out of date."""
     started = time.monotonic()
-    remind_at, pauses = started + 1.0, retry_pauses()
+    pauses = retry_pauses()
     while True:
         client = None
         try:
@@ -146,10 +149,10 @@ def insist(
         now = time.monotonic()
         if patience_seconds is not None and now - started > patience_seconds:
             raise NoLearnerError(f"No learner answered at {learner} in {patience_seconds:g} s.")
-        if now > remind_at:
+        if now > started + 1.0:
             hint = "" if is_address(learner) else ", which is taken for a run folder since it is not HOST:PORT"
-            say(f"Waiting for a learner at {learner}{hint}.")
-            remind_at = now + REMINDER_SECONDS
+            text = f"Waiting for a learner at {learner}{hint}."
+            log.info(text, extra=throttled(text, REMINDER_SECONDS))
         pause(next(pauses))
 
 

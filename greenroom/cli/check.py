@@ -1,7 +1,6 @@
 """`greenroom check`: what greenroom makes of an env, before a long run is spent on it."""
 
 import tempfile
-from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
@@ -13,17 +12,18 @@ from greenroom.actor.envs.diagnose import Diagnosis, diagnose
 from greenroom.common.errors import UsageError
 from greenroom.common.spaces import Spaces
 from greenroom.common.system.machine import usable_memory_bytes
+from greenroom.display.live import echo
 from greenroom.learner.algorithms.registry import ALGORITHMS, check_fit, default_algorithm, find_algorithm
 from greenroom.learner.algorithms.settings import ReplaySettings
 from greenroom.learner.config.resolve import provisional, resolve
-from greenroom.learner.stores.limiter import replay_capacity
 from greenroom.learner.stores.replay import bytes_per_step
+from greenroom.learner.stores.replay_store import replay_capacity
 from greenroom.learner.trainer import chunk_layout
 
 FIRST_UPDATE_STEPS = 16
 
 
-def check_env(given: dict[str, Any], say: Callable[[str], None]) -> None:
+def check_env(given: dict[str, Any]) -> None:
     """Whatever would stop a run raises, as it would there. What would only make it learn badly is listed."""
     given = {"seed": 0} | given
     run = provisional(given).run
@@ -44,13 +44,13 @@ def check_env(given: dict[str, Any], say: Callable[[str], None]) -> None:
     ]
     width = max(len(label) for label, _ in rows) + 2
     for label, text in rows:
-        say(label.ljust(width) + text)
-    say(f"{'problems'.ljust(width)}{len(found.problems) or 'none'} found")
+        echo(label.ljust(width) + text)
+    echo(f"{'problems'.ljust(width)}{len(found.problems) or 'none'} found")
     for problem in found.problems:
-        say(f"  - {problem}")
+        echo(f"  - {problem}")
     check_fit(resolve(given | {"algo": algo}).run.algo, spaces.actions)
-    say("replay".ljust(width) + _replay(given, [algo, *fitting], spaces))
-    say("update".ljust(width) + _first_update(given | {"algo": algo}))
+    echo("replay".ljust(width) + _replay(given, [algo, *fitting], spaces))
+    echo("update".ljust(width) + _first_update(given | {"algo": algo}))
 
 
 def _fits(name: str, spaces: Spaces, given: dict[str, Any]) -> bool:

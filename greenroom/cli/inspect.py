@@ -3,12 +3,11 @@
 import json
 import shutil
 import textwrap
-from contextlib import closing
 
 from greenroom.arguments import from_flags
 from greenroom.cli import flags
 from greenroom.common.errors import UsageError
-from greenroom.display.live import PlainDisplay, default_display
+from greenroom.display.live import Display, default_display, echo
 
 
 def check(
@@ -20,7 +19,7 @@ def check(
         raise UsageError("Name an env, as in: greenroom check CartPole-v1")
     from greenroom.cli.check import check_env
 
-    check_env(given, PlainDisplay().say)
+    check_env(given)
 
 
 def settings(algo: flags.AlgoArgument, env: flags.PresetEnv = None) -> None:
@@ -36,7 +35,7 @@ def settings(algo: flags.AlgoArgument, env: flags.PresetEnv = None) -> None:
             shown = "" if key in ("env", "algo", "seed", "env_args") or value is None else f" = {json.dumps(value)}"
             lines += [f"  {key}{shown}"]
             lines += textwrap.wrap(meaning(type(values), key), width, initial_indent=" " * 6, subsequent_indent=" " * 6)
-    PlainDisplay().say("\n".join(lines[1:]))
+    echo("\n".join(lines[1:]))
 
 
 def status(
@@ -52,8 +51,8 @@ def status(
     from greenroom.common.rpc.client import as_plain_data
     from greenroom.display.panel import panel
 
-    with closing(PlainDisplay() if as_json else default_display(0)) as display:
-        for answer in statuses(learner, credentials, (lambda text: None) if as_json else display.say):
+    with Display() if as_json else default_display(0) as display:
+        for answer in statuses(learner, credentials):
             if as_json:
                 print(json.dumps(as_plain_data(answer)), flush=True)
             elif watch:
@@ -69,4 +68,4 @@ def plot(folders: flags.RunFolders, out: flags.PlotOut, x: flags.PlotX = "steps"
     """Draw learning curves, grouping runs that differ only in their seed."""
     from greenroom.display import plots
 
-    plots.plot(folders, out, x.lower(), y and y.lower(), PlainDisplay().say)
+    plots.plot(folders, out, x.lower(), y and y.lower())

@@ -10,7 +10,7 @@ from greenroom.cli import flags
 from greenroom.common.system.extras import require_extra
 from greenroom.common.system.files import output_path, replacing_output
 from greenroom.common.values import parse_assignments
-from greenroom.display.live import PlainDisplay
+from greenroom.display.live import echo
 
 PULL_WAIT_SECONDS = 10.0
 
@@ -66,7 +66,7 @@ def export(
     with replacing_output(out) as aside:
         aside.write_bytes(exported.content)
     heading = f"Wrote {out}, which agrees with the policy on {exported.checked_rows} made-up observations."
-    PlainDisplay().say("\n  ".join([heading, *exported.signature]))
+    echo("\n  ".join([heading, *exported.signature]))
 
 
 def pull(
@@ -82,7 +82,7 @@ def pull(
     """Copy a live learner's policy to a file, which is replaced atomically."""
     from greenroom.cli.pull import pull_policy
 
-    timeout, say = PULL_WAIT_SECONDS if wait is None and not watch else wait, PlainDisplay().say
+    timeout = PULL_WAIT_SECONDS if wait is None and not watch else wait
     if timeout is None:
-        say(f"Waiting for a policy from {learner}.")
-    pull_policy(learner, out, which.lower(), every if watch else None, timeout, credentials, allow_imports, say)
+        echo(f"Waiting for a policy from {learner}.")
+    pull_policy(learner, out, which.lower(), every if watch else None, timeout, credentials, allow_imports)

@@ -1,6 +1,5 @@
 """`greenroom pull`: keeping a file as current as a learner's policy."""
 
-from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
@@ -8,6 +7,7 @@ from greenroom.common.errors import MalformedError, UsageError
 from greenroom.common.rpc.protocol import Published
 from greenroom.common.system.extras import require_extra
 from greenroom.common.system.files import output_path, replacing_output
+from greenroom.display.live import echo
 from greenroom.inference.subscribe import watch
 
 LOOK_SECONDS = 0.5
@@ -21,7 +21,6 @@ def pull_policy(
     timeout: float | None,
     credentials: Path | None,
     allow_imports: bool,
-    say: Callable[[str], None],
 ) -> None:
     """Once or, with `every_seconds`, until the run has finished. A learner that stops is waited for."""
     as_onnx = output_path(out).suffix.lower() == ".onnx"
@@ -35,13 +34,13 @@ def pull_policy(
                 content = _onnx(published, allow_imports) if as_onnx else published.data
                 with replacing_output(out) as aside:
                     aside.write_bytes(content)
-                say(f"Wrote version {published.version:,} to {out}.")
+                echo(f"Wrote version {published.version:,} to {out}.")
                 written, said = published.version, None
             if every_seconds is None or (was_finished and written >= subscriber.version):
                 return
             if (problem := subscriber.problem) is not None and str(problem) != said and not subscriber.run_finished:
                 said = str(problem)
-                say(f"{problem} Keeping version {written:,} meanwhile.")
+                echo(f"{problem} Keeping version {written:,} meanwhile.")
 
 
 def _onnx(published: Published, allow_imports: bool) -> bytes:

@@ -1,7 +1,7 @@
 """Asking a learner for its status, again and again."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from greenroom.common.errors import RunError, UsageError
@@ -13,7 +13,7 @@ from greenroom.proto.control_pb2 import Status, StatusRequest
 POLL_SECONDS = 1.0
 
 
-def statuses(learner: str, credentials: Path | None, say: Callable[[str], None]) -> Iterator[Status]:
+def statuses(learner: str, credentials: Path | None) -> Iterator[Status]:
     """Up to the run's last. The first must come at once; after it, a learner that is away is waited for."""
     if find_learner(learner) is None:
         if not Path(learner).expanduser().is_dir():
@@ -29,7 +29,7 @@ def statuses(learner: str, credentials: Path | None, say: Callable[[str], None])
                 status = _next_status(client)
             except RunError:
                 client.close()
-                client, status = insist(learner, shown, Client.status, say, None)
+                client, status = insist(learner, shown, Client.status, None)
         yield status
     finally:
         client.close()

@@ -120,9 +120,8 @@ def actor(
     )
     from greenroom.launch.actors import act
 
-    say = default_display().say
-    act(orders, count, say)
-    say("The run is over.")
+    with default_display():
+        act(orders, count)
 
 
 def credentials(folder: flags.CredentialsFolder) -> None:
@@ -133,7 +132,8 @@ def credentials(folder: flags.CredentialsFolder) -> None:
 
 def _launch(request: Launch) -> None:
     try:
-        signal = launch(request, default_display()).signal
+        with default_display() as display:
+            signal = launch(request, display).signal
     except Interrupted as interruption:
         signal = interruption.number
     if signal is not None:

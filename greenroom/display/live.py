@@ -2,12 +2,15 @@
 
 import datetime
 import json
+import logging
 import os
 import sys
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Self
 
+from greenroom.common.system.logs import RepeatFilter
 from greenroom.display import text as phrases
 
 if TYPE_CHECKING:
@@ -18,51 +21,66 @@ LINE_SECONDS = 5.0
 REDRAW_SECONDS = 0.45  # drawing takes the learner a few milliseconds
 
 
-class Display:
-    """It shows nothing."""
+_current: ContextVar["Display | None"] = ContextVar("display", default=None)
 
-    def say(self, text: str) -> None:
-        pass
+
+class Display(logging.Handler):
+    """Within `with`, it is the handler of the `greenroom` logger. This base class shows nothing."""
+
+    def __enter__(self) -> Self:
+        log, self._token = logging.getLogger("greenroom"), _current.set(self)
+        self.addFilter(lambda record: _current.get() in (None, self))  # another thread's run has its own display
+        self.addFilter(RepeatFilter())
+        log.addHandler(self)
+        log.setLevel(logging.INFO)
+        log.propagate = False
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        log = logging.getLogger("greenroom")
+        log.removeHandler(self)
+        log.propagate = not any(isinstance(handler, Display) for handler in log.handlers)
+        _current.reset(self._token)
+        self.close()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        """A message may quote other processes, so it is text and never markup."""
 
     def show(self, status: "Status") -> None:
-        pass
-
-    def close(self) -> None:
-        pass
+        """Called several times a second."""
 
 
 class PlainDisplay(Display):
     def __init__(self, first_line_seconds: float = LINE_SECONDS) -> None:
+        super().__init__()
         self._show_at = time.monotonic() + first_line_seconds
 
-    def say(self, text: str) -> None:
-        with suppress(OSError):  # a closed pipe is no reason to lose a run
-            encoding = sys.stdout.encoding or "utf-8"
-            print(text.encode(encoding, "replace").decode(encoding), flush=True)
+    def emit(self, record: logging.LogRecord) -> None:
+        echo(record.getMessage())
 
     def show(self, status: "Status") -> None:
         if status.status in phrases.ENDINGS:
-            self._tell(phrases.ending(status), status)
+            self._write_status(phrases.ending(status), status)
         elif status.status == "training" and time.monotonic() >= self._show_at:
             self._show_at = time.monotonic() + LINE_SECONDS
             parts = (phrases.position, phrases.returns, phrases.rates, phrases.lag, phrases.bottleneck)
-            self._tell(" | ".join(part(status) for part in parts), status)
+            self._write_status(" | ".join(part(status) for part in parts), status)
 
-    def _tell(self, text: str, status: "Status") -> None:
-        self.say(text)
+    def _write_status(self, text: str, status: "Status") -> None:
+        echo(text)
 
 
 class JsonDisplay(PlainDisplay):
     """One JSON object a line, for a log collector."""
 
-    def say(self, text: str) -> None:
-        super().say(json_line(text))
+    def emit(self, record: logging.LogRecord) -> None:
+        echo(json_line(record.getMessage(), record.levelname.lower()))
 
-    def _tell(self, text: str, status: "Status") -> None:
+    def _write_status(self, text: str, status: "Status") -> None:
         from greenroom.common.rpc.client import as_plain_data
 
         fields = {key: x for key, x in as_plain_data(status).items() if not isinstance(x, list)}
-        super().say(json_line(text, **fields, actors=len(status.actors)))
+        echo(json_line(text, **fields, actors=len(status.actors)))
 
 
 class LiveDisplay(PlainDisplay):
@@ -74,9 +92,9 @@ class LiveDisplay(PlainDisplay):
         super().__init__(0)
         self._live = Live(auto_refresh=False, redirect_stderr=False)
 
-    def say(self, text: str) -> None:
+    def emit(self, record: logging.LogRecord) -> None:
         with suppress(OSError):
-            self._live.console.print(text, markup=False, highlight=False, emoji=False, soft_wrap=True)
+            self._live.console.print(record.getMessage(), markup=False, highlight=False, emoji=False, soft_wrap=True)
 
     def show(self, status: "Status") -> None:
         from greenroom.display.panel import panel
@@ -89,11 +107,17 @@ class LiveDisplay(PlainDisplay):
                 self._live.update(panel(status, self._live.console), refresh=True)
         if has_ended:
             self.close()
-            self.say(phrases.ending(status))
+            echo(phrases.ending(status))
 
     def close(self) -> None:
         with suppress(OSError):
             self._live.stop()
+
+
+def echo(text: str) -> None:
+    with suppress(OSError):  # a closed pipe is no reason to lose a run
+        encoding = sys.stdout.encoding or "utf-8"
+        print(text.encode(encoding, "replace").decode(encoding), flush=True)
 
 
 def logs_are_json() -> bool:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ from greenroom.common.spaces import Array
 from greenroom.common.system.extras import require_extra
 from greenroom.common.system.files import output_path, replacing_output
 from greenroom.common.values import read_config
+from greenroom.display.live import echo
 from greenroom.inference.bootstrap import bootstrap_interval
 
 GRID_POINTS = 200
@@ -32,7 +33,7 @@ class Curve(NamedTuple):
     y: Array
 
 
-def plot(folders: Sequence[Path], out: Path, x: str, y: str | None, say: Callable[[str], None]) -> None:
+def plot(folders: Sequence[Path], out: Path, x: str, y: str | None) -> None:
     """Without `y`, it shows evaluations if every run has some."""
     require_extra("A plot", "plot")
     from matplotlib.figure import Figure
@@ -44,7 +45,7 @@ def plot(folders: Sequence[Path], out: Path, x: str, y: str | None, say: Callabl
     y = y or ("eval" if all(any(read_metrics(run, "eval_return")) for run in runs) else "train")
     curves = {run: read_curve(run, x, y) for run in runs}
     for run in (run for run, curve in curves.items() if not len(curve.x)):
-        say(f"{run} has no {Y_LABELS[y]} yet, and is left out.")
+        echo(f"{run} has no {Y_LABELS[y]} yet, and is left out.")
     groups = grouped([curve for curve in curves.values() if len(curve.x)])
     if not groups:
         raise UsageError(f"There is no {Y_LABELS[y]} to draw.")
@@ -62,7 +63,7 @@ def plot(folders: Sequence[Path], out: Path, x: str, y: str | None, say: Callabl
         axes.legend(fontsize="small")
     with replacing_output(out) as aside:
         figure.savefig(aside, dpi=110)
-    say(f"Wrote {out}: {sum(map(len, groups))} of {len(runs)} runs. A band is the mean's 95% bootstrap interval.")
+    echo(f"Wrote {out}: {sum(map(len, groups))} of {len(runs)} runs. A band is the mean's 95% bootstrap interval.")
 
 
 def find_runs(folders: Sequence[Path]) -> list[Path]:

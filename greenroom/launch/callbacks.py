@@ -1,6 +1,8 @@
-"""Those who hear how a run stands, besides its display."""
+"""Callbacks of a run: the user's `on_metrics`, the metrics endpoint and the health file."""
 
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from greenroom.common.rpc.addresses import Address
@@ -11,9 +13,11 @@ from greenroom.launch.health import HealthFile
 if TYPE_CHECKING:
     from greenroom.proto.control_pb2 import Status
 
+log = logging.getLogger(__name__)
 
-class Tracker:
-    """The user's callback. Whether it says False or raises, the run stops in good order first."""
+
+class MetricsCallback:
+    """The user's callback. If it returns False or raises, the run saves and stops."""
 
     def __init__(self, callback: Callable[[dict[str, Any]], object] | None, stop: StopRequest) -> None:
         self._callback, self._stop = callback, stop
@@ -30,27 +34,21 @@ class Tracker:
             self._stop.by_the_caller = True
 
 
-class Monitored(Display):
-    """A display, with the other places that hear how the run stands: the health file and Prometheus."""
+@contextmanager
+def status_callback(display: Display, metrics_bind: str | None) -> Iterator[Callable[["Status"], None]]:
+    """A function that gives a status to the display, the health file and Prometheus."""
+    health_file, server = HealthFile(), None
+    if metrics_bind:
+        from greenroom.learner.monitoring.prometheus import MetricsServer
 
-    def __init__(self, display: Display, metrics_bind: str | None) -> None:
-        self._display, self._pulse, self._metrics = display, HealthFile(), None
-        if metrics_bind:
-            from greenroom.learner.monitoring.prometheus import MetricsServer
+        server = MetricsServer(Address.parse(metrics_bind))
+        log.info(f"Serving metrics at http://{server.address}/metrics.")
 
-            self._metrics = MetricsServer(Address.parse(metrics_bind))
-            self.say(f"Serving metrics at http://{self._metrics.address}/metrics.")
+    def show(status: "Status") -> None:
+        health_file()
+        display.show(status)
+        if server is not None:
+            server.status = status
 
-    def say(self, text: str) -> None:
-        self._display.say(text)
-
-    def show(self, status: "Status") -> None:
-        self._pulse()
-        self._display.show(status)
-        if self._metrics is not None:
-            self._metrics.status = status
-
-    def close(self) -> None:
-        self._display.close()
-        if self._metrics is not None:
-            self._metrics.close()
+    with closing(server) if server else nullcontext():
+        yield show

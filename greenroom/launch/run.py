@@ -3,6 +3,8 @@
 torch is imported inside the functions here, after the first actors have been started on their own imports.
 """
 
+import logging
+import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
@@ -14,19 +16,25 @@ from greenroom.common import run_files
 from greenroom.common.errors import DiskError, RunError, UsageError
 from greenroom.common.rpc.addresses import Address
 from greenroom.common.rpc.credentials import Credentials, presented
+from greenroom.common.system.logs import throttled
 from greenroom.common.system.machine import usable_cores
 from greenroom.common.system.signals import Interrupted, StopRequest, stop_signals
 from greenroom.display.live import Display
-from greenroom.launch.callbacks import Monitored, Tracker
+from greenroom.launch.callbacks import MetricsCallback, status_callback
 from greenroom.launch.credentials import run_token
 from greenroom.launch.supervisor import Death, Supervisor
 
 if TYPE_CHECKING:
     from greenroom.learner.session import Session
 
+log = logging.getLogger(__name__)
+
 MAX_LOCAL_ACTORS = 1024
 USEFUL_REPLAY_ACTORS = 4  # updates, not steps, are what a replay agent waits for
-LATECOMER_SECONDS = 1.0
+LATE_ACTOR_SECONDS = 1.0
+GOODBYE_SECONDS = 3.0
+DRAIN_SECONDS = 1.0
+SUPERVISE_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -60,27 +68,32 @@ def launch(request: Launch, display: Display) -> Outcome:
     _check(request)
     bind = Address.parse(request.bind or "127.0.0.1:0")
     credentials = _credentials(request, bind)
-    display = Monitored(display, request.metrics_bind)
-    with stop_signals(patient=True) as stop, closing(Supervisor()) as actors, closing(display):
+    if request.env is not None:
+        log.info(f"Other processes cannot import {request.given['env']}, so it runs in this process.")
+    with (
+        status_callback(display, request.metrics_bind) as show,
+        stop_signals(patient=True) as stop,
+        closing(Supervisor(logging.WARNING)) as actors,
+    ):
         if not request.serve_only and not request.given.get("deterministic"):
             actors.start(min(usable_cores(), 1 if request.actors is None else request.actors))
         from greenroom.learner.session import open_session
 
-        tracker = Tracker(request.on_metrics, stop)
-        with open_session(request.given, request.run_dir, request.resume, display, request.credentials) as session:
-            session.on_metrics = tracker
+        callback = MetricsCallback(request.on_metrics, stop)
+        with open_session(request.given, request.run_dir, request.resume, show, request.credentials) as session:
+            session.on_metrics = callback if request.on_metrics else None
             count = _actor_count(request, session)
             if session.finished_before:
                 goal = "" if session.plan.run.stop_at_return is None else " and --stop-at-return"
-                display.say(f"The run in {session.folder.path} has finished. To go on, raise --steps{goal}.")
+                log.info(f"The run in {session.folder.path} has finished. To go on, raise --steps{goal}.")
             if request.serve_only or (count and not session.finished_before):
                 actors.start(count)
                 _serve(request, session, bind, credentials, actors, count, stop)
             elif not session.finished_before:
                 actors.close()
                 _run_here(request, session, stop)
-    if tracker.error is not None:
-        raise tracker.error
+    if callback.error is not None:
+        raise callback.error
     if stop.number is not None and not session.has_begun:
         raise Interrupted(stop.number)
     return Outcome(session.folder.path, session.run_id, None if session.is_over else stop.number)
@@ -95,26 +108,25 @@ def _serve(
     count: int,
     stop: StopRequest,
 ) -> None:
-    from greenroom.learner.loop import Server
+    from greenroom.learner.loop import Loop
+    from greenroom.learner.server.transport import SocketTransport
     from greenroom.proto.control_pb2 import LeaveRequest
 
     def on_death(death: Death) -> None:
         actor_id, error, _, final = death
-        learner.leave(LeaveRequest(actor_id=actor_id, died=True))
-        if isinstance(error, UsageError) or (actors.is_idle and not learner.pool.live):
+        coordinator.leave(LeaveRequest(actor_id=actor_id, died=True))
+        if isinstance(error, UsageError) or (actors.is_idle and not coordinator.pool.live):
             raise error
-        session.notices.now_and_then("death", f"{error}\n{'Going on without it.' if final else 'Starting it again.'}")
+        log.warning(f"{error}\n{'Going on without it.' if final else 'Starting it again.'}", extra=throttled("death"))
 
-    def carry_on() -> bool:
-        if session.tick():
-            actors.look(lambda text: None, on_death)
-            if request.patience_seconds is not None and session.lonely_seconds > request.patience_seconds:
-                raise RunError(f"No actor has come in {request.patience_seconds:g} s.")
-        return not stop.is_made
+    def turn_while(condition: Callable[[], bool], most_seconds: float) -> None:
+        deadline = time.monotonic() + most_seconds
+        while condition() and time.monotonic() < deadline:
+            loop.turn()
 
     with (
-        session.running(count, credits_per_actor=2) as learner,
-        closing(Server(learner, bind, request.data_port or 0, credentials)) as server,
+        session.running(count, credits_per_actor=2) as coordinator,
+        closing(SocketTransport(coordinator, bind, request.data_port or 0, credentials)) as server,
     ):
         session.restore()  # only now, so that a port in use changes nothing
         address, for_actors = str(server.address.reachable()), credentials.for_role("actor") if credentials else None
@@ -123,28 +135,37 @@ def _serve(
         session.folder.write(run_files.ADDRESS, f"{address}\n")
         actors.order(ActorConfig(learner=address, credentials=for_actors))
         if request.bind and not session.finished_before:
-            session.notices.say(f"Listening on {server.address}, with data on port {server.data_port}.")
+            log.info(f"Listening on {server.address}, with data on port {server.data_port}.")
+        loop = Loop(session, server, lambda: stop.is_made)
         with session.recording_failure():
-            server.run(carry_on)
-        if learner.over and not isinstance(learner.error, DiskError):  # after which actors should keep their chunks
-            server.say_farewell(LATECOMER_SECONDS if request.serve_only else 0.0)
-        elif count and not learner.over:
+            while loop.is_running:
+                turn_while(lambda: loop.is_running, SUPERVISE_SECONDS)
+                if loop.is_running:
+                    actors.look(on_death)
+                if request.patience_seconds is not None and session.seconds_without_actors > request.patience_seconds:
+                    raise RunError(f"No actor has come in {request.patience_seconds:g} s.")
+        if not coordinator.over:
             actors.ask_to_stop()
-            server.drain()
-        if learner.job is not None and not learner.over:
-            learner.job.publisher.at_most_behind(0)  # so that followers end with the weights that are saved
+            turn_while(lambda: bool(count and coordinator.pool.live), DRAIN_SECONDS)  # they flush their chunks
+        if coordinator.run is not None:
+            if not coordinator.over:
+                coordinator.run.publisher.at_most_behind(0)  # so that followers end with the weights that are saved
+            server.publish(coordinator.run.publisher.latest, coordinator.run.evaluations.best_snapshot)
+        if coordinator.over and not isinstance(
+            coordinator.error, DiskError
+        ):  # after which actors should keep their chunks
+            server.control.announce_end(coordinator.status())
+            server.reply([])
+            late_until = time.monotonic() + LATE_ACTOR_SECONDS * request.serve_only
+            turn_while(lambda: bool(coordinator.pool.live) or time.monotonic() < late_until, GOODBYE_SECONDS)
 
 
 def _run_here(request: Launch, session: "Session", stop: StopRequest) -> None:
     from greenroom.launch.in_process import act_here
 
-    def carry_on() -> bool:
-        session.tick()
-        return not stop.is_made
-
-    with session.running(0, credits_per_actor=1) as learner:
+    with session.running(0, credits_per_actor=1):
         session.restore()
-        act_here(learner, request.env, carry_on)
+        act_here(session, request.env, lambda: stop.is_made)
 
 
 def _check(request: Launch) -> None:

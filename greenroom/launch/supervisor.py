@@ -1,5 +1,6 @@
 """Actor processes on this machine, which are started again when they die or hang."""
 
+import logging
 import secrets
 import signal
 import socket
@@ -13,8 +14,12 @@ from typing import NamedTuple
 from greenroom.actor.messages import ActorConfig, Report
 from greenroom.common.errors import GreenroomError, MalformedError, RunError, UsageError, printable
 from greenroom.common.system.children import Child
+from greenroom.common.system.logs import throttled
+
+log = logging.getLogger(__name__)
 
 STOP_SECONDS = 5.0
+REPEAT_SECONDS = 5.0
 STARTUP_SECONDS = 600.0  # for imports, from a slow shared disk too
 LIVES_WITHOUT_DELIVERY = 3
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.25, 30.0
@@ -39,12 +44,12 @@ class ActorProcess:
                 f"{orders.model_copy(update={'actor_id': self.actor_id}).model_dump_json()}\n".encode()
             )
 
-    def look(self, say: Callable[[str], None]) -> int | None:
+    def look(self, log_level: int) -> int | None:
         """Read its reports, and kill it if it has hung. Returns its exit status once it has one."""
         status, now = self._process.poll(), time.monotonic()
         self._silent_seconds += min(now - self._looked_at, 1.0)  # or it would hang whenever this process was paused
         self._looked_at = now
-        self._read(say)
+        self._read(log_level)
         if self._has_hung:
             self._process.kill()
         elif self._silent_seconds > (self.report.env_timeout_seconds or STARTUP_SECONDS) + 0.5:
@@ -73,7 +78,7 @@ class ActorProcess:
         self._process.end_group()
         self._socket.close()
 
-    def _read(self, say: Callable[[str], None]) -> None:
+    def _read(self, log_level: int) -> None:
         with suppress(OSError):
             while received := self._socket.recv(1 << 16, socket.MSG_DONTWAIT):
                 self._unread += received
@@ -87,8 +92,8 @@ class ActorProcess:
             self._silent_seconds = 0.0
             if not (self.report.error or self.report.run_over):  # which are its last words
                 self.report = report
-            if report.say:
-                say(report.say)
+            if report.message and report.level >= log_level:  # processes that wait together all say so
+                log.log(report.level, report.message, extra=throttled(report.message, REPEAT_SECONDS))
 
 
 class Death(NamedTuple):
@@ -110,7 +115,8 @@ class _Place:
 class Supervisor:
     """Actors can be started before they get their orders, so that their imports overlap the learner's."""
 
-    def __init__(self) -> None:
+    def __init__(self, log_level: int = logging.INFO) -> None:
+        self._log_level = log_level
         self._places: list[_Place] = []
         self._orders: ActorConfig | None = None
 
@@ -128,14 +134,14 @@ class Supervisor:
             assert place.process is not None
             place.process.order(orders)
 
-    def look(self, hear: Callable[[str], None], on_death: Callable[[Death], None]) -> None:
+    def look(self, on_death: Callable[[Death], None]) -> None:
         """Call it a few times a second."""
         for place in self._places:
             process, now = place.process, time.monotonic()
             if place.restart_at is not None and now >= place.restart_at and self._orders is not None:
                 place.process, place.restart_at = ActorProcess(), None
                 place.process.order(self._orders)
-            if process is None or (status := process.look(hear)) is None:
+            if process is None or (status := process.look(self._log_level)) is None:
                 continue
             process.close()
             place.process, report = None, process.report

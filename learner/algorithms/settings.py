@@ -23,7 +23,12 @@ Hidden = Annotated[tuple[Width, ...], Field(max_length=16)]
 
 class Settings(BaseModel):
     model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, ser_json_inf_nan="constants", defer_build=True
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        ser_json_inf_nan="constants",
+        defer_build=True,
+        use_attribute_docstrings=True,
     )
 
     def unused(self) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """Which way each update is made: eagerly at first, and captured as soon as that is ready."""
 
+import logging
 import math
 import shutil
 import time
@@ -25,6 +26,8 @@ from greenroom.learner.compiling.steps import (
     eager_step,
 )
 from greenroom.learner.config.run_settings import Plan
+
+log = logging.getLogger(__name__)
 
 SETTLING_SECONDS = 10.0
 """A run that ends sooner has its cores to itself."""
@@ -58,8 +61,8 @@ class _Kind:
 
 
 class UpdateRunner:
-    def __init__(self, plan: Plan, algorithm: Algorithm[Any], say: Callable[[str], None]) -> None:
-        self._plan, self._algorithm, self._say = plan, algorithm, say
+    def __init__(self, plan: Plan, algorithm: Algorithm[Any]) -> None:
+        self._plan, self._algorithm = plan, algorithm
         self._mode = "off" if plan.run.compile == "auto" and plan.run.deterministic else plan.run.compile
         self._kinds: dict[object, _Kind] = {}
         self._build: tuple[Build, _Kind] | None = None
@@ -189,10 +192,12 @@ class UpdateRunner:
             self._mode = "off"
             self._complain(kind, last_words)
         elif self.state == "compiled" != was:
-            self._say("The update is compiled now, and cached for later runs.")
+            log.info("The update is compiled now, and cached for later runs.")
 
     def _complain(self, kind: _Kind, cause: object) -> None:
         """Without a burst, updates are still compiled, so that is not worth a word."""
         if not self._has_complained and kind.single is None:
             self._has_complained = True
-            self._say(f"Updates run eagerly, because {printable(str(cause), 400).rstrip('.')}. compile=off hides this.")
+            log.warning(
+                f"Updates run eagerly, because {printable(str(cause), 400).rstrip('.')}. compile=off hides this."
+            )

@@ -1,11 +1,11 @@
-"""What a run says about itself: its metrics, its status and its summary."""
+"""A run's metrics.jsonl, event files and summary.json."""
 
 import json
+import logging
 import math
 import platform
 import time
 from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 from importlib.metadata import PackageNotFoundError, version
@@ -13,45 +13,56 @@ from typing import Any
 
 from greenroom.common import run_files
 from greenroom.common.errors import printable
-from greenroom.common.rpc.protocol import MAX_INFO_KEY_LENGTH, MAX_INFO_KEYS
+from greenroom.common.rpc.protocol import MAX_ERROR_LENGTH, MAX_INFO_KEY_LENGTH, MAX_INFO_KEYS
 from greenroom.common.run_files import read_metrics
-from greenroom.learner.counters import Counters
+from greenroom.common.spaces import Arrays
+from greenroom.common.system.logs import throttled
+from greenroom.common.system.stopwatch import Stopwatch
+from greenroom.learner.evaluations import Score
 from greenroom.learner.monitoring.curves import Curve
+from greenroom.learner.monitoring.rates import RateMeter
 from greenroom.learner.monitoring.tensorboard import EventFile
 from greenroom.learner.persistence.run_folder import RunFolder
+from greenroom.learner.publisher import DivergedError
+from greenroom.learner.trainer import Trainer
 from greenroom.proto import data_pb2 as data
+from greenroom.proto.control_pb2 import Status
+
+log = logging.getLogger(__name__)
 
 RECENT_EPISODES = 20
 PACKAGES = ("greenroom", "torch", "numpy", "scipy", "gymnasium", "cpprb", "grpcio", "protobuf", "pyzmq")
 
 
 class MetricsLog:
-    def __init__(
-        self,
-        folder: RunFolder,
-        counters: Counters,
-        earlier_seconds: float,
-        on_metrics: Callable[[dict[str, Any]], None],
-    ) -> None:
-        self._folder, self._counters, self._on_metrics = folder, counters, on_metrics
-        self.train_curve, self.eval_curve, last_step = Curve(), Curve(), -1
-        with suppress(OSError, LookupError, TypeError):  # from before a resume
-            for line in read_metrics(folder.path):
-                last_step = line["env_steps"]
-                if "train_return" in line:
-                    self.train_curve.add(last_step, line["train_return"])
-                self._add_evaluation(line)
-        self.events = EventFile(folder, last_step + 1)
-        self._started = time.monotonic() - earlier_seconds
+    def __init__(self, folder: RunFolder, trainer: Trainer, stopwatch: Stopwatch) -> None:
+        self._folder, self._trainer, self._counters = folder, trainer, trainer.counters
+        self.rate_meter = RateMeter(trainer.counters, stopwatch)
+        self.train_curve, self.eval_curve = Curve(), Curve()
+        self.events = EventFile(folder)
+        self._started = time.monotonic()
         self._unwritten = data.Episodes()
         self._recent: deque[data.Episodes] = deque(maxlen=RECENT_EPISODES)
+
+    def resume(self, seconds: float, metrics_bytes: int) -> None:
+        """Forget the lines after a checkpoint, and draw the curves from those before it."""
+        self._started = time.monotonic() - seconds
+        self._folder.cut(run_files.METRICS, metrics_bytes)
+        with suppress(OSError, LookupError, TypeError):
+            for line in read_metrics(self._folder.path):
+                self.events.first_step = line["env_steps"] + 1
+                if "train_return" in line:
+                    self.train_curve.add(line["env_steps"], line["train_return"])
+                self._add_evaluation(line)
 
     @property
     def seconds(self) -> float:
         return time.monotonic() - self._started
 
     def add_chunk(self, header: data.Header) -> None:
+        self.rate_meter.add_chunk(header)
         self._counters.env_faults += header.faults
+        _log_fault(header.fault)
         episodes, totals = header.episodes, self._unwritten
         if not episodes.count or not math.isfinite(episodes.return_sum):
             return
@@ -72,20 +83,44 @@ class MetricsLog:
         count = sum(episodes.count for episodes in self._recent)
         return sum(episodes.return_sum for episodes in self._recent) / count if count else None
 
-    def write_line(self, more: dict[str, Any]) -> None:
-        """A line of metrics, with the means of the training episodes that have ended since the last one."""
+    def rates(self) -> dict[str, float]:
+        trained_steps = self._counters.env_steps - getattr(self._trainer.algorithm.settings, "warmup_steps", 0)
+        return self.rate_meter.rates() | {"updates_per_step": self._counters.updates / max(1, trained_steps)}
+
+    def write_evaluation(self, result: data.EvaluationResult, env_steps: int) -> dict[str, Any]:
+        _log_fault(result.fault)
+        scores = means(result.episodes, "eval") | {"eval_env_steps": env_steps, "eval_faults": result.faults}
+        return self.write_training(scores, self._trainer.algorithm.pictures())
+
+    def write_training(self, more: dict[str, Any] | None = None, pictures: Arrays | None = None) -> dict[str, Any]:
+        """A line with the algorithm's metrics since the last one."""
+        metrics = self._trainer.take_metrics()
+        for name, value in metrics.items():
+            if not math.isfinite(value):
+                raise DivergedError(name, self._counters.updates)
+        for index, warning in enumerate(self._trainer.algorithm.warnings(metrics)):
+            log.warning(warning, extra=throttled(f"warning {index}"))
+        return self.write_line(
+            {"replay_size": self._trainer.store.size} | self.rates() | metrics | (more or {}), pictures
+        )
+
+    def write_line(self, more: dict[str, Any], pictures: Arrays | None = None) -> dict[str, Any]:
+        """A line with the counters, and the means of the training episodes that have ended since the last one."""
         line = self._position() | means(self._unwritten, "train") | more
         self._unwritten = data.Episodes()
         self._folder.append(run_files.METRICS, f"{json.dumps(line)}\n".encode())
-        self.events.write(line)
+        self.events.write(line, pictures or {})
         self._add_evaluation(line)
-        self._on_metrics(line)
+        return line
 
-    def write_summary(self, more: dict[str, Any]) -> None:
+    def write_summary(self, status: Status, seed: int, actors: int, best: Score | None) -> None:
+        summary: dict[str, Any] = {"status": status.status, "error": status.error or None, "env": status.env}
+        summary |= {"algo": status.algo, "seed": seed, "actors": actors, "device": status.device}
+        summary["final_return"] = status.eval_return if status.HasField("eval_return") else None
+        summary |= {"best_return": best and best.mean_return, "best_env_steps": best and best.env_steps}
         versions = {"python": platform.python_version()} | {name: _version(name) for name in PACKAGES}
-        self._folder.write(
-            run_files.SUMMARY, json.dumps(more | self._position() | {"versions": versions}, indent=2) + "\n"
-        )
+        summary |= self._position() | {"versions": versions}
+        self._folder.write(run_files.SUMMARY, json.dumps(summary, indent=2) + "\n")
 
     def _add_evaluation(self, line: dict[str, Any]) -> None:
         if "eval_return" in line:
@@ -103,6 +138,11 @@ def means(episodes: data.Episodes, prefix: str) -> dict[str, float]:
         if total.count and math.isfinite(total.sum):
             found[f"info/{printable(key, MAX_INFO_KEY_LENGTH)}"] = total.sum / total.count
     return {f"{prefix}_{name}": value for name, value in found.items()}
+
+
+def _log_fault(fault: str) -> None:
+    if fault:
+        log.warning(f"A step was left out. {printable(fault, MAX_ERROR_LENGTH, lines=True)}", extra=throttled("fault"))
 
 
 def _version(package: str) -> str | None:

@@ -1,11 +1,10 @@
 """TensorBoard's event files, beside metrics.jsonl."""
 
-import io
-import time
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
-from greenroom.common import run_files
+from greenroom.common.errors import DiskError
 from greenroom.common.spaces import Arrays
 from greenroom.learner.persistence.run_folder import RunFolder
 
@@ -14,43 +13,38 @@ _RUN = ("updates", "seconds", "episodes", "refused_chunks", "dropped_steps", "en
 
 
 class EventFile:
-    """One for each start of a learner. It tells TensorBoard to forget what a resume has rolled back."""
+    """One for each start of a learner. TensorBoard forgets what earlier files hold from `first_step` on."""
 
-    def __init__(self, folder: RunFolder, first_step: int) -> None:
-        self._folder, self._first_step = folder, first_step
-        self._name = f"{run_files.EVENTS}.{time.time_ns() // 1000}.greenroom"
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder, self.first_step = folder, 0
+        self._writer: Any = None
 
-    def write(self, line: Mapping[str, Any]) -> None:
+    def write(self, line: Mapping[str, Any], pictures: Arrays) -> None:
         """An evaluation stands at the step count of the snapshot that was scored."""
-        by_step: dict[int, list[dict[str, Any]]] = {}
-        for key, value in line.items():
-            if key not in ("env_steps", "eval_env_steps"):
+        from torch.utils.tensorboard import SummaryWriter
+
+        try:
+            if self._writer is None:
+                self._writer = SummaryWriter(self._folder.path, "", self.first_step, filename_suffix=".greenroom")
+            for key in sorted(
+                line.keys() - {"env_steps", "eval_env_steps"}, key=lambda key: not key.startswith("eval_")
+            ):
                 step = line["eval_env_steps" if key.startswith("eval_") else "env_steps"]
-                by_step.setdefault(step, []).append({"tag": _tag(key), "simple_value": value})
-        self._append([{"step": step, "summary": {"value": values}} for step, values in sorted(by_step.items())])
+                self._writer.add_scalar(_tag(key), line[key], step)
+            for tag, pixels in pictures.items():
+                self._writer.add_image(tag, pixels, line["env_steps"], dataformats="HWC")
+            self._writer.flush()
+        except OSError as error:
+            raise DiskError("write", self._folder.path, error) from None
 
-    def write_pictures(self, step: int, pictures: Arrays) -> None:
-        for tag, pixels in pictures.items():
-            from PIL import Image
-
-            Image.fromarray(pixels).save(png := io.BytesIO(), "PNG")
-            image = {"height": len(pixels), "width": pixels.shape[1], "encoded_image_string": png.getvalue()}
-            self._append([{"step": step, "summary": {"value": [{"tag": tag, "image": image}]}}])
-
-    def _append(self, events: list[dict[str, Any]]) -> None:
-        from tensorboard.compat.proto.event_pb2 import Event
-        from tensorboard.summary.writer.record_writer import RecordWriter
-
-        if not self._folder.size(self._name):
-            restart = {"step": self._first_step, "session_log": {"status": "START"}}
-            events = [{"file_version": "brain.Event:2"}, restart, *events]
-        writer = RecordWriter(records := io.BytesIO())
-        for event in events:
-            writer.write(Event(wall_time=time.time(), **event).SerializeToString())
-        self._folder.append(self._name, records.getvalue())
+    def close(self) -> None:
+        if self._writer is not None:
+            with suppress(OSError):
+                self._writer.close()
 
 
 def _tag(key: str) -> str:
     if key.startswith(("train_", "eval_")):
         return key.replace("_", "/", 1)
-    return f"{'speed' if key in _SPEED else 'run' if key in _RUN else 'algorithm'}/{key}"
+    groups = dict.fromkeys(_SPEED, "speed") | dict.fromkeys(_RUN, "run")
+    return f"{groups.get(key, 'algorithm')}/{key}"

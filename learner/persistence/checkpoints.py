@@ -1,6 +1,6 @@
 """Checkpoints: all of a run's state but its replay, which the journal holds."""
 
-from collections.abc import Callable
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,8 @@ from greenroom.common.spaces import Arrays, Spaces
 from greenroom.learner.counters import Counters
 from greenroom.learner.evaluations import EvaluationRecord
 from greenroom.learner.persistence.run_folder import RunFolder
+
+log = logging.getLogger(__name__)
 
 KEPT = 3
 
@@ -56,15 +58,15 @@ def save_checkpoint(folder: RunFolder, checkpoint: Checkpoint) -> None:
         path.unlink(missing_ok=True)
 
 
-def load_checkpoint(folder: RunFolder, say: Callable[[str], None]) -> Checkpoint | None:
+def load_checkpoint(folder: RunFolder) -> Checkpoint | None:
     """The one to resume from; None if the run has not begun."""
-    checkpoint = newest_checkpoint(folder.path, say)
+    checkpoint = newest_checkpoint(folder.path)
     if checkpoint is None and folder.used:
         raise UsageError(f"{folder.path} holds no whole checkpoint to resume from. Choose another --run-dir.")
     return checkpoint
 
 
-def newest_checkpoint(folder: Path, say: Callable[[str], None]) -> Checkpoint | None:
+def newest_checkpoint(folder: Path) -> Checkpoint | None:
     """Of those that are whole."""
     for path in reversed(_paths(folder)):
         try:
@@ -74,7 +76,7 @@ def newest_checkpoint(folder: Path, say: Callable[[str], None]) -> Checkpoint | 
         except NewerFormatError as error:
             raise UsageError(f"Cannot use {path}: {error}.") from None
         except MalformedError as error:
-            say(f"The checkpoint {path} is damaged, and is passed over: {error}.")
+            log.warning(f"The checkpoint {path} is damaged, and is passed over: {error}.")
     return None
 
 

@@ -5,10 +5,11 @@ head and a body. The first record's head is the JSON of the tally so far, so a s
 later record the head is a protobuf `Header`, and the body is the chunk's frames.
 """
 
+import logging
 import os
 import struct
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
@@ -23,6 +24,8 @@ from greenroom.common.record import Record
 from greenroom.common.system.files import sync_path
 from greenroom.learner.actor_pool import MAX_ACTORS, REMEMBERED_ACTORS
 from greenroom.proto import data_pb2 as data
+
+log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 MAGIC = b"greenroom journal "
@@ -76,14 +79,14 @@ class Journal:
         self._unsynced: set[Path] = set()
         self._file: BinaryIO | None = None
 
-    def read(self, say: Callable[[str], None]) -> Iterator[Entry]:
+    def read(self) -> Iterator[Entry]:
         """Every chunk that has survived, oldest first. It brings the tally up to date, so call it before `append`."""
         paths = sorted(path for path in self._folder.glob("*.segment") if path.stem.isdigit())
         for path in paths:
             self._starts[path] = self.tally.columns
             try:
                 with path.open("rb") as file:
-                    yield from self._read_segment(file, path, path == paths[-1], say)
+                    yield from self._read_segment(file, path, path == paths[-1])
             except OSError as error:
                 raise DiskError("read", path, error) from None
             except NewerFormatError as error:
@@ -102,20 +105,26 @@ class Journal:
             raise DiskError("write", self._folder, error) from None
         self.tally.add(kept, steps)
 
-    def sync(self) -> None:
+    def take_unsynced(self) -> list[Path]:
+        """The segments that have been written since the last call."""
+        segments, self._unsynced = list(self._unsynced), set()
+        return segments
+
+    def sync(self, segments: list[Path]) -> None:
+        """Any thread may call it."""
         try:
-            for path in [*self._unsynced, self._folder] if self._unsynced else []:
-                sync_path(path)
+            for path in [*segments, self._folder] if segments else []:
+                with suppress(FileNotFoundError):  # replay has moved past it
+                    sync_path(path)
         except OSError as error:
             raise DiskError("write", self._folder, error) from None
-        self._unsynced = set()
 
     def close(self) -> None:
         if self._file is not None:
             self._file.close()
             self._file = None
 
-    def _read_segment(self, file: BinaryIO, path: Path, is_last: bool, say: Callable[[str], None]) -> Iterator[Entry]:
+    def _read_segment(self, file: BinaryIO, path: Path, is_last: bool) -> Iterator[Entry]:
         size, line = os.fstat(file.fileno()).st_size, file.readline(64)
         version = line.removeprefix(MAGIC).strip()
         if line.startswith(MAGIC) and version.isdigit() and int(version) > FORMAT_VERSION:
@@ -131,7 +140,9 @@ class Journal:
                 header = data.Header.FromString(head)
             except EOFError:
                 if is_last:  # a write that was cut short, and so was never acknowledged
-                    say(f"The journal's last record is torn, and is left out: {size - start:,} bytes of {path}.")
+                    log.warning(
+                        f"The journal's last record is torn, and is left out: {size - start:,} bytes of {path}."
+                    )
                     os.truncate(path, start)
                 else:
                     damaged += size - start
@@ -144,7 +155,7 @@ class Journal:
             self.tally.add(header, steps)
             yield Entry(header.columns, body)
         if damaged:
-            say(f"{damaged:,} bytes of {path} are damaged and left out. The rest of the journal is used.")
+            log.warning(f"{damaged:,} bytes of {path} are damaged and left out. The rest of the journal is used.")
 
     def _begin_segment(self) -> None:
         self.close()

@@ -1,7 +1,8 @@
 """Which settings a resumed run has, and whether it has anything left to do."""
 
 import json
-from collections.abc import Callable, Mapping
+import logging
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,8 @@ from greenroom.common.errors import UsageError
 from greenroom.common.system.imports import unplaced
 from greenroom.learner.config.resolve import resolve
 from greenroom.learner.config.run_settings import RunSettings
+
+log = logging.getLogger(__name__)
 
 OF_THE_MACHINE = ("device", "threads", "compile")
 CHANGEABLE = (
@@ -22,7 +25,7 @@ CHANGEABLE = (
 """The others give meaning to the weights or to the steps that are stored."""
 
 
-def resumed_settings(stored: Mapping[str, Any], given: dict[str, Any], say: Callable[[str], None]) -> dict[str, Any]:
+def resumed_settings(stored: Mapping[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     """The run's own settings, under those of the user's that may change."""
     kept = {key: value for key, value in stored.items() if key not in OF_THE_MACHINE}
     if given.get("algo") and unplaced(str(given["algo"])).lower().replace("-", "") != unplaced(kept["algo"]).lower():
@@ -38,7 +41,7 @@ def resumed_settings(stored: Mapping[str, Any], given: dict[str, Any], say: Call
     if fixed:
         _refuse([changes[key] for key in fixed])
     if changes:
-        say(f"Settings that differ from the run's so far: {'; '.join(changes.values())}.")
+        log.info(f"Settings that differ from the run's so far: {'; '.join(changes.values())}.")
     return merged
 
 

@@ -47,7 +47,7 @@ class RunFolder:
         path, mode = self.path / name, 0o600 if private else 0o666
         try:
             path.parent.mkdir(exist_ok=True)
-            with replacing(path, self.path / ".partial") as aside:
+            with replacing(path, self.path / f".{Path(name).parts[0]}.partial") as aside:
                 aside.unlink(missing_ok=True)
                 with open(aside, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
                     file.write(content.encode() if isinstance(content, str) else content)

@@ -99,8 +99,8 @@ class ControlServer:
 
     async def GetSnapshot(self, request: control.SnapshotRequest, context: Context) -> AsyncIterator[bytes]:
         await self._authorize(context)
-        job = self._learner.job
-        snapshot = await self._ask(lambda: job.held(request.version, request.best), context) if job else None
+        run = self._learner.run
+        snapshot = await self._ask(lambda: run.held(request.version, request.best), context) if run else None
         if snapshot is None:
             await context.abort(grpc.StatusCode.NOT_FOUND, "The learner holds no such snapshot.")
         for part in parts_with_age(snapshot):

@@ -78,8 +78,8 @@ class DataSocket:
             self._routes = {actor_id: route for actor_id, route in self._routes.items() if actor_id in live}
         for actor_id, route in self._routes.items():
             member = live.get(actor_id)
-            if member is not None and (member.has_news or over):
-                member.has_news = False
+            if member is not None and (member.needs_reply or over):
+                member.needs_reply = False
                 self._send(
                     route, data.Reply(acknowledged=member.acknowledged, finished=True) if over else member.reply()
                 )

@@ -1,4 +1,4 @@
-"""The store of fresh data: columns wait in line, and each is used once."""
+"""The on-policy store: columns wait in a queue, and each is used once."""
 
 from collections import deque
 from typing import NamedTuple
@@ -6,7 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from greenroom.common.chunks import Layout
-from greenroom.common.spaces import Arrays
+from greenroom.common.spaces import Array, Arrays
+from greenroom.learner.algorithms.settings import RolloutSettings
+from greenroom.learner.counters import Counters
+from greenroom.learner.stores.store import Draw
 from greenroom.learner.windows import Windows
 
 
@@ -20,27 +23,37 @@ class _Waiting(NamedTuple):
 class RolloutQueue:
     """Each column is one window. Columns stay in their chunks until they are taken."""
 
-    def __init__(self, layout: Layout) -> None:
+    on_policy = True
+    capacity = kept_columns = 0
+
+    def __init__(self, settings: RolloutSettings, layout: Layout, counters: Counters) -> None:
         assert layout.windows_per_column == 1
-        self._layout = layout
+        self._batch, self._max_lag = settings.rollout_envs, settings.lag_updates
+        self._layout, self._counters = layout, counters
         self._chunks: deque[_Waiting] = deque()
-        self._columns = self.size = 0
-        """The env steps that it holds."""
+        self._columns = self.size = self._evicted_at_updates = 0
 
     def __len__(self) -> int:
+        """The columns that are recent enough to train on."""
+        if self._evicted_at_updates != self._counters.updates:
+            self._evict()
         return self._columns
 
     def add(self, chunk: Arrays, policy_updates: int) -> None:
         self._chunks.append(self._entry(chunk, policy_updates))
-        self._count()
+        self._evict()
 
-    def drop(self, before_updates: int, keep_columns: int) -> int:
-        """Drop what an older policy collected and what there is no room for. Returns the steps dropped."""
-        before = self.size
-        self._chunks = deque(entry for entry in self._chunks if entry.policy_updates >= before_updates)
-        self._chunks = deque(self._pop(keep_columns))
-        self._count()
-        return before - self.size
+    def sample(self, batches: int, progress: float) -> Draw:
+        return Draw(self.take(self._batch), progress)
+
+    def feedback(self, keys: Array, priorities: Array) -> None:
+        """No window is seen again, so priorities are of no use."""
+
+    def state(self) -> Arrays:
+        return {"queued_steps": np.array(self.size)}
+
+    def restore(self, state: Arrays, columns_since: int) -> None:
+        self._counters.dropped_steps += int(state["queued_steps"])
 
     def take(self, count: int) -> Windows:
         """The `count` columns that have waited longest."""
@@ -51,6 +64,15 @@ class RolloutQueue:
         starts = self._layout.history + self._layout.rows * np.arange(count)
         state = rows.pop("state", None)
         return Windows(self._layout, rows, starts, np.full(count, 1 / count, np.float32), state)
+
+    def _evict(self) -> None:
+        """Drop what too old a policy collected, and what there is no room for."""
+        steps = sum(entry.steps for entry in self._chunks)
+        updates = self._evicted_at_updates = self._counters.updates
+        self._chunks = deque(entry for entry in self._chunks if entry.policy_updates >= updates - self._max_lag)
+        self._chunks = deque(self._pop((self._max_lag + 2) * self._batch))
+        self._count()
+        self._counters.dropped_steps += steps - self.size
 
     def _pop(self, columns: int) -> list[_Waiting]:
         """Up to so many from the front. A chunk that reaches past them is split."""

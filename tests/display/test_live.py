@@ -1,4 +1,5 @@
 import io
+import logging
 
 import pytest
 from rich.console import Console
@@ -39,7 +40,8 @@ def test_it_says_which_side_is_waiting(fields, advice):
 
 @pytest.mark.parametrize("display", [PlainDisplay, LiveDisplay])
 def test_text_is_never_taken_for_markup(display, capsys):
-    display().say("[bold red]x[/] :smile: [/nothing]")
+    with display():
+        logging.getLogger("greenroom.test").info("[bold red]x[/] :smile: [/nothing]")
     assert capsys.readouterr().out == "[bold red]x[/] :smile: [/nothing]\n"
 
 

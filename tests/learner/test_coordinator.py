@@ -83,7 +83,7 @@ def test_impala_makes_fewer_snapshots_only_for_a_fleet_that_it_would_not_make_dr
     members, behind = [crowd.admit(str(index)) for index in range(actors)], set()
     for member in members * 12:
         crowd.dispatch()
-        behind.add(crowd.counters.updates - crowd.learner.job.publisher.info.updates)
+        behind.add(crowd.counters.updates - crowd.learner.run.publisher.info.updates)
         if member.credits:
             crowd.deliver(*crowd.collect(member))
         crowd.train()
@@ -144,10 +144,11 @@ def test_an_evaluation_is_credited_to_its_snapshot_and_outlives_the_actor_that_h
     crowd.deliver(*crowd.collect(second))
     result = data.EvaluationResult(version=second.evaluation.version, episodes=data.Episodes(count=2, return_sum=7))
     crowd.heartbeat(second, evaluation=result)
-    evaluations = crowd.learner.job.evaluations
+    evaluations = crowd.learner.run.evaluations
     best = evaluations.record.best
     assert (best.mean_return, best.env_steps, second.evaluation) == (3.5, steps, None)
     assert steps < crowd.counters.env_steps
+    crowd.learner.run.checkpointer.wait()
     assert (crowd.folder.path / "best.safetensors").read_bytes() == evaluations.best_snapshot.data
 
 
@@ -166,9 +167,9 @@ def test_the_fleet_has_a_limit_and_remembers_a_bounded_number_of_absent_actors()
     fleet = ActorPool(credits_per_actor=2)
     for index in range(REMEMBERED_ACTORS + MAX_ACTORS + 10):
         member = ActorState(str(index), "", 1, 0)
-        fleet.hear(member, 0.0)
+        fleet.renew_lease(member, 0.0)
         if index < REMEMBERED_ACTORS + 10:
             fleet.dismiss(member)
     assert (len(fleet.live), len(fleet.absent)) == (MAX_ACTORS, REMEMBERED_ACTORS)
     with pytest.raises(UsageError, match="1,024 actors, which is the limit"):
-        fleet.hear(ActorState("one more", "", 1, 0), 0.0)
+        fleet.renew_lease(ActorState("one more", "", 1, 0), 0.0)

@@ -28,7 +28,7 @@ def test_it_resumes_with_its_steps_and_its_settings(stored):
     expected, before = json.loads((RUN / "expected.json").read_text()), greenroom.Run(RUN).summary
     steps = 2 * before["env_steps"]
     with reopened(RUN, steps=steps) as job:
-        assert (job.counters.updates, job.trainer.supply.size) == (before["updates"], expected["replay_size"])
+        assert (job.counters.updates, job.trainer.store.size) == (before["updates"], expected["replay_size"])
     np.testing.assert_allclose(
         list(map(greenroom.load(RUN, "last"), expected["observations"])), expected["actions"], atol=1e-4
     )

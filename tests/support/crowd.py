@@ -3,9 +3,7 @@
 import torch
 
 from greenroom.common.rpc.protocol import PROTOCOL_VERSION
-from greenroom.display.live import Display
 from greenroom.learner.coordinator import Coordinator
-from greenroom.learner.monitoring.notices import Notices
 from greenroom.learner.persistence.checkpoints import load_checkpoint
 from greenroom.learner.persistence.reservations import Reservations
 from greenroom.learner.persistence.run_folder import RunFolder
@@ -21,20 +19,23 @@ class Crowd:
         self.rig, self.now, self.collectors = Rig(Numbered, algo, **settings), 0.0, {}
         self.given = {"env": "numbered", "algo": algo, "seed": 1, "eval_every_steps": 0} | settings
         self.folder = RunFolder(None, "crowd")
+        self.learner = None
         self.restart()
 
     def restart(self):
         """Drop the learner, as a kill would, and start another in its folder."""
-        checkpoint = load_checkpoint(self.folder, print)
+        if self.learner and self.learner.run:
+            self.learner.run.checkpointer.close()
+        checkpoint = load_checkpoint(self.folder)
         reservations = Reservations(self.folder, checkpoint and checkpoint.info)
-        context = RunContext(self.folder, torch.device("cpu"), reservations, Notices(Display()))
+        context = RunContext(self.folder, torch.device("cpu"), reservations)
         self.learner = Coordinator(self.given, context, credits_per_actor=2)
         if checkpoint:
             self.learner.resume(checkpoint)
 
     @property
     def counters(self):
-        return self.learner.job.counters
+        return self.learner.run.counters
 
     def admit(self, name, envs=0, **more):
         self.learner.join(control.JoinRequest(protocol_version=PROTOCOL_VERSION))
@@ -46,7 +47,7 @@ class Crowd:
     def collect(self, member):
         """The message for its oldest credit."""
         header, chunk = self.collectors[member.id].collect(member.credits[0])
-        info = self.learner.job.publisher.info
+        info = self.learner.run.publisher.info
         header.actor_id, header.policy_version, header.policy_updates = member.id, info.version, info.updates
         return header, [array.tobytes() for array in chunk.values()]
 
@@ -57,7 +58,7 @@ class Crowd:
         return self.deliver(data.Header(actor_id=member.id, **fields))
 
     def dispatch(self):
-        self.learner.dispatch(self.now)
+        self.learner.grant(self.now)
 
     def train(self):
-        return self.learner.job.trainer.train()
+        return self.learner.run.trainer.train()

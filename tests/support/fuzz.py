@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
+from unittest import mock
 
 import psutil
 from gymnasium import spaces
@@ -90,7 +91,7 @@ class Parsers:
 
     def chunk(self, rng):
         frames = [damaged(rng, frame) if rng.random() < 0.2 else frame for frame in self.frames]
-        self.rig.supply.add(self.reader(frames[: rng.choice([99, 99, 99, 3])], rng.choice([2, 2, 2, 0, 2**32 - 1])), 0)
+        self.rig.store.add(self.reader(frames[: rng.choice([99, 99, 99, 3])], rng.choice([2, 2, 2, 0, 2**32 - 1])), 0)
 
     def spaces(self, rng):
         text = self.rig.spaces.model_dump_json()
@@ -111,11 +112,11 @@ class Parsers:
 
     def journal(self, rng):
         self.segment.write_bytes(damaged(rng, self.journal_bytes))
-        said = []
-        entries = list(Journal(self.folder, 100, 100).read(said.append))
+        with mock.patch("greenroom.learner.persistence.journal.log") as log:
+            entries = list(Journal(self.folder, 100, 100).read())
         assert all(entry == (2, b"".join(self.frames)) for entry in entries)
-        if said:
-            raise MalformedError(said[0])
+        if log.warning.called:
+            raise MalformedError(log.warning.call_args[0][0])
         assert len(entries) == 3 or self.segment.stat().st_size < len(self.journal_bytes)  # cut between two records
 
     def outcome(self, name, rng):

@@ -9,6 +9,10 @@ from greenroom.learner.session import open_session
 
 @contextmanager
 def reopened(run_dir, **given):
-    with open_session(given, Path(run_dir), True, PlainDisplay()) as session, session.running(0, 1) as learner:
+    with (
+        PlainDisplay() as display,
+        open_session(given, Path(run_dir), True, display.show) as session,
+        session.running(0, 1) as learner,
+    ):
         session.restore()
-        yield learner.job
+        yield learner.run

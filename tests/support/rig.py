@@ -67,8 +67,8 @@ class Rig:
         self.find_mask = mask_finder(env, *env.reset(seed=0))
         self.spaces = describe(env, masked=self.find_mask is not None)
         self.trainer = Trainer(self.plan, self.spaces, on, self.counters)
-        self.algorithm, self.layout, self.supply = self.trainer.algorithm, self.trainer.layout, self.trainer.supply
-        self.publisher = Publisher(self.algorithm.policy, self.plan.run, self.counters, "rig", 1, lambda snapshot: None)
+        self.algorithm, self.layout, self.store = self.trainer.algorithm, self.trainer.layout, self.trainer.store
+        self.publisher = Publisher(self.algorithm.policy, self.plan.run, self.counters, "rig", 1)
         self.acting = Snapshot.decode(self.publisher.latest.data).build()
         self.envs = self.plan.algorithm.envs_per_actor
         self.collector = self.actor([make_env() for _ in range(self.envs)])
@@ -90,13 +90,13 @@ class Rig:
         return chunk
 
     def run(self):
-        while not self.supply.exhausted:
+        while not self.trainer.limiter.is_done():
             if not self.trainer.train():
-                self.collect(columns=self.supply.offer(Demand(self.envs, 0, self.envs, 1), False))
+                self.collect(columns=self.trainer.limiter.offer(Demand(self.envs, 0, self.envs, 1), False))
         return self
 
     def draw(self):
-        while (draw := self.supply.draw()) is None:
+        while (draw := self.trainer.draw()) is None:
             self.collect()
         return draw
 

@@ -63,7 +63,7 @@ def acknowledged(folder):
 
 
 def in_replay(job):
-    replay = job.trainer.supply.replay
+    replay = job.trainer.store.replay
     numbered, last = (replay._rings[name][: replay._written].swapaxes(0, 1) for name in (NUMBER, "last"))
     return Counter(map(tuple, numbers(job.trainer.layout, numbered, last).tolist()))
 
@@ -90,7 +90,7 @@ class LoggingOutbox(Outbox):
 
 if __name__ == "__main__":
     orders = ActorConfig(learner=sys.argv[1], actor_id=secrets.token_hex(8), credentials=presented(None))
-    link = NetworkLink(orders, print)
+    link = NetworkLink(orders)
     link._outbox = LoggingOutbox(orders.actor_id)
-    work(link, ActorOptions(), print)
+    work(link, ActorOptions())
     link.leave()

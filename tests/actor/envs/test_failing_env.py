@@ -66,7 +66,7 @@ def test_an_env_that_raises_now_and_then_is_rebuilt_and_the_break_is_not_termina
     assert (run.summary["status"], run.summary["env_faults"] >= 4) == ("finished", True)
     assert "ZeroDivisionError: the simulator fell over" in capsys.readouterr().out
     with reopened("run", steps=999) as job:
-        rows = job.trainer.supply.replay._rings
+        rows = job.trainer.store.replay._rings
     first, last, terminal = (rows[name][:20] for name in ("first", "last", "terminal"))
     broken = first[:, :-1] & last[:, 1:] & ~last[:, :-1]  # the 30th step is the second of the fifth episode
     assert broken.any()

@@ -80,7 +80,7 @@ def test_garbage_in_masked_rows_changes_no_gradient(case):
 @pytest.mark.parametrize("case", REPLAYED)
 def test_priorities_are_finite_and_reach_replay(case):
     rig, heard = build(case), []
-    rig.supply.feedback = lambda keys, priorities: heard.append((keys, priorities))
+    rig.store.feedback = lambda keys, priorities: heard.append((keys, priorities))
     rig.run()
     assert sum(len(keys) for keys, _ in heard) == rig.counters.updates > 0
     for keys, priorities in heard:

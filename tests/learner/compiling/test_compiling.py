@@ -64,14 +64,14 @@ def test_the_traced_graph_makes_the_eager_update_in_another_instances_memory(cas
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", [*ALGORITHMS, "nested sac"])
-def test_compiled_training_equals_eager_training(case, capsys):
+def test_compiled_training_equals_eager_training(case, caplog):
     compiled, eager = repeatable(case, compile="on"), repeatable(case, compile="off")
     for rig in (compiled, eager):
         while rig.counters.updates < 3:
             train_until_a_round_ends(rig)
     compiled.trainer.runner.compile_now()
     assert (compiled.trainer.runner.state, eager.trainer.runner.state) == ("compiled", "eager")
-    assert "eagerly" not in capsys.readouterr().out
+    assert "eagerly" not in caplog.text
     assert_same_training(compiled, eager)
 
 
@@ -84,7 +84,7 @@ def test_training_in_compiled_bursts_equals_eager_training_and_gives_the_same_pr
         for _ in ("single updates", "bursts"):
             train_until_a_round_ends(rig)
             rig.trainer.runner.compile_now()
-        monkeypatch.setattr(rig.supply, "feedback", lambda keys, new, priorities=priorities: priorities.append(new))
+        monkeypatch.setattr(rig.store, "feedback", lambda keys, new, priorities=priorities: priorities.append(new))
     for kind in rigs[0].trainer.runner._kinds.values():
         kind.step = lambda values, step=kind.step: (sizes.append(values[-1].numel()), step(values))[1]
     assert_same_training(*rigs)

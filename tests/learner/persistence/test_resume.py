@@ -69,11 +69,11 @@ def test_five_resumes_in_a_row_change_nothing_and_the_run_can_go_on(algo):
 def test_after_a_crash_steps_survive_with_the_checkpoints_priorities_and_updates_are_redone(capacity):
     info, saved = crash_after_an_earlier_checkpoint(witness.ENV, replay_capacity=capacity)
     with reopened(RUN, steps=800) as job:
-        stored, priorities = witness.in_replay(job), job.trainer.supply.state()["priorities"]
+        stored, priorities = witness.in_replay(job), job.trainer.store.state()["priorities"]
         assert job.counters.env_steps >= 800
         assert (job.counters.updates, job.catch_up_updates) == (45, 50)
         assert set(stored.values()) == {1}
-        assert len(stored) == (job.counters.env_steps if capacity > 800 else job.trainer.supply.size)
+        assert len(stored) == (job.counters.env_steps if capacity > 800 else job.trainer.store.size)
         assert (RUN / "metrics.jsonl").stat().st_size == info.metrics_bytes
     known = len(saved["supply/priorities"]) if capacity > 800 else 0
     assert priorities[:known].tolist() == saved["supply/priorities"][:known].tolist()
@@ -99,16 +99,17 @@ def test_restored_priorities_decide_the_draws_after_the_ring_has_wrapped():
         return seen[counts.argmax()].tolist(), counts.max() > 90
 
     add_columns(11)
-    replay = crowd.learner.job.trainer.supply.replay
+    replay = crowd.learner.run.trainer.store.replay
     windows, keys = replay.sample(1, 100, 1.0)
     key = keys[windows.weight > 0].max()
     replay.feedback(np.array([key]), np.array([1e5]))
     replay._recent_priority = 1.0
-    crowd.learner.job.checkpoint()
+    crowd.learner.run.checkpointer.save()
+    crowd.learner.run.checkpointer.wait()
     add_columns(2)
     crowd.folder.close()
     with reopened(crowd.folder.path) as job:
-        assert favourite(job.trainer.supply.replay) == (favourite(replay)[0], True)
+        assert favourite(job.trainer.store.replay) == (favourite(replay)[0], True)
 
 
 @pytest.mark.parametrize("algo", ["dqn", "ppo"])
@@ -167,7 +168,7 @@ def test_without_the_journal_replay_is_filled_again_before_training_goes_on():
     crash_after_an_earlier_checkpoint("CartPole-v1", journal=False)
     assert not (RUN / "journal").exists()
     with reopened(RUN, steps=800) as job:
-        assert (job.trainer.supply.size, job.counters.env_steps // 100) == (0, 4)
+        assert (job.trainer.store.size, job.counters.env_steps // 100) == (0, 4)
         assert not job.trainer.train()
     assert resume(steps=800).summary["updates"] == 95
 
@@ -178,7 +179,7 @@ def test_a_damaged_checkpoint_is_named_and_passed_over(damage, capsys):
     newest = checkpoints()[-1]
     newest.write_bytes(damage(newest.read_bytes()))
     with reopened(RUN, steps=300) as job:
-        assert job.trainer.supply.size == steps
+        assert job.trainer.store.size == steps
     assert f"{newest} is damaged" in capsys.readouterr().out
 
 

@@ -45,7 +45,7 @@ def test_every_sampled_window_equals_the_naive_reference(
     envs, actors = fleet(rig, lengths)
     for actor, columns in turns:
         rig.collect(actors[actor], columns)
-        windows, _ = rig.supply.replay.sample(2, 16, beta=1.0)
+        windows, _ = rig.store.replay.sample(2, 16, beta=1.0)
         block = n_step_block(windows, rig.plan.algorithm, Moment(0, 0.0, None))
         for update, sample in zip(*np.nonzero(block["weight"]), strict=True):
             before, after = block["obs0"][update, :, sample].reshape(2, stack, 3).astype(int).tolist()
@@ -69,7 +69,7 @@ def test_fresh_data_holds_every_step_exactly_once(lengths, turns, rollout_steps)
     (envs, actors), seen = fleet(rig, lengths), []
     for actor, columns in turns:
         rig.collect(actors[actor], columns)
-        while draw := rig.supply.draw():
+        while draw := rig.trainer.draw():
             r_t, discount_t, valid_t = draw.windows.transitions(GAMMA)
             rows = draw.windows.take("obs0", draw.windows.index[:-1]).astype(int)
             for (index, episode, step), r, discount in zip(
@@ -89,7 +89,7 @@ def test_replay_has_one_window_for_each_step_that_is_far_enough_from_the_present
     actor = rig.actor([env])
     for _ in range(5):
         rig.collect(actor, 1)
-    windows, keys = rig.supply.replay.sample(1, 5000, beta=1.0)
+    windows, keys = rig.store.replay.sample(1, 5000, beta=1.0)
     _, once = np.unique(keys[0], return_index=True)
     steps = windows.take("obs0", windows.starts[0, once])[windows.weight[0, once] > 0, 2]
     assert sorted(steps) == list(range(5 * 8 - (n_step - 1)))
@@ -104,7 +104,7 @@ def test_rebuilt_frame_stacks_equal_what_the_policy_saw_byte_for_byte():
     rig.acting.preprocess.forward = lambda x: seen.update(x.numpy().tobytes() for x in x["obs0"]) or preprocess(x)
     for _ in range(6):
         rig.collect()
-    windows, _ = rig.supply.replay.sample(1, 300, beta=1.0)
+    windows, _ = rig.store.replay.sample(1, 300, beta=1.0)
     stacks = windows.observations(windows.starts[windows.weight > 0])["obs0"]
     assert (stacks.dtype, stacks.shape[1:]) == (np.uint8, (4, 7, 6))
     assert len(stacks) > 200
@@ -131,7 +131,7 @@ def test_the_learner_reproduces_the_actors_recurrent_state_across_chunks():
     rig = Rig(lambda: Numbered(lengths=(23, 4)), "r2d2", **settings | {"envs_per_actor": 1})
     for _ in range(8):
         rig.collect()
-    windows, keys = rig.supply.replay.sample(1, 2000, beta=1.0)
+    windows, keys = rig.store.replay.sample(1, 2000, beta=1.0)
     _, order = np.unique(keys[0], return_index=True)
     index, states = windows.index[:3, 0, order], torch.tensor(windows.state[0, order])  # windows start 3 rows apart
     policy = rig.algorithm.policy

@@ -15,7 +15,7 @@ def two_windows(**settings):
     rig = Rig(lambda: Numbered(lengths=(999,)), "dqn", **sizes | {"priority_alpha": 1.0} | settings)
     rig.collect()
     rig.collect()
-    return rig, rig.supply.replay
+    return rig, rig.store.replay
 
 
 def shares(replay, beta=1.0):
@@ -80,8 +80,8 @@ def test_beta_is_annealed_to_one_over_the_run():
         Rig(Numbered, "dqn", priority_beta=0.2, steps=2000, warmup_steps=0, hidden=[], updates_per_step=0.1),
         [],
     )
-    sample = rig.supply.replay.sample
-    rig.supply.replay.sample = lambda updates, size, beta: betas.append(beta) or sample(updates, size, beta)
+    sample = rig.store.replay.sample
+    rig.store.replay.sample = lambda updates, size, beta: betas.append(beta) or sample(updates, size, beta)
     rig.run()
     assert betas == sorted(betas)
     assert (betas[0], betas[-1]) == pytest.approx((0.2, 1), abs=0.05)

@@ -1,0 +1,149 @@
+"""Saving a run and restoring it. State is copied on the training thread, and written to disk on another."""
+
+import json
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from greenroom.common import run_files
+from greenroom.common.rpc.protocol import Published
+from greenroom.common.values import config_text
+from greenroom.learner.config.run_settings import Plan
+from greenroom.learner.evaluations import Evaluations
+from greenroom.learner.monitoring.metrics import MetricsLog
+from greenroom.learner.persistence.checkpoints import KEPT, Checkpoint, CheckpointInfo, save_checkpoint
+from greenroom.learner.persistence.journal import Journal
+from greenroom.learner.persistence.run_folder import RunFolder
+from greenroom.learner.publisher import Publisher
+from greenroom.learner.restore import restore, trainer_state
+from greenroom.learner.trainer import Trainer
+
+FIRST_INTERVAL_SECONDS = 1.0
+"""The interval doubles from this up to the setting, so that a run which is killed again and again still gets on."""
+MOST_QUEUED_WRITES = 4
+
+
+class Checkpointer:
+    """Files are written in the order in which they are asked for. A failed write raises from a later call."""
+
+    def __init__(
+        self,
+        folder: RunFolder,
+        plan: Plan,
+        env_fingerprint: int,
+        trainer: Trainer,
+        publisher: Publisher,
+        evaluations: Evaluations,
+        metrics: MetricsLog,
+    ) -> None:
+        self._folder, self._plan, self._env_fingerprint = folder, plan, env_fingerprint
+        self._trainer, self._publisher, self._evaluations, self._metrics = trainer, publisher, evaluations, metrics
+        self.journal: Journal | None = None
+        if plan.run.journal and trainer.store.kept_columns:
+            path = folder.path / run_files.JOURNAL
+            self.journal = Journal(path, trainer.store.kept_columns, trainer.layout.column_bytes())
+        self.saved_best: Published | None = None
+        """The best snapshot that no resume can forget."""
+        self._config: dict[str, Any] = {}
+        self._saved: object = None
+        self._interval, self._saved_at = FIRST_INTERVAL_SECONDS, time.monotonic()
+        self._writer = ThreadPoolExecutor(1, "checkpoints")
+        self._writes: deque[Future[None]] = deque()
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        info, folder, best_file = checkpoint.info, self._folder, run_files.POLICIES["best"]
+        restore(self._trainer, checkpoint, self.journal)
+        folder.remove(run_files.SUMMARY)
+        self._metrics.resume(info.seconds, info.metrics_bytes)
+        self._config, self._saved, self._evaluations.record = info.config, _position(info), info.evaluations
+        if info.evaluations.best is not None:
+            content = checkpoint.part("policies")["best"].tobytes()
+            published_at = time.monotonic() - folder.age_seconds(best_file)
+            self.saved_best = Published(info.run_id, info.evaluations.best.version, content, published_at)
+            self._evaluations.best_snapshot = self.saved_best
+            if not folder.holds(best_file, content):
+                folder.write(best_file, content)
+
+    def adopt_settings(self) -> None:
+        """Store the plan as the run's. A resume does so once an actor has worked under it, so no mistake is kept."""
+        if self._config is not self._plan.config:
+            self._config = self._plan.config
+            self.save()
+            self.wait()  # a journal is of no use without a first checkpoint
+            self._folder.write(run_files.CONFIG, config_text(self._config))
+
+    def save_if_due(self) -> None:
+        while self._writes and self._writes[0].done():
+            self._writes.popleft().result()
+        interval = min(self._interval, self._plan.run.checkpoint_every_seconds)
+        if not self._writes and time.monotonic() >= self._saved_at + interval:
+            self._saved_at = time.monotonic()
+            if self.save():
+                self.save_last(self._publisher.publish())
+                self._interval = 2 * interval
+
+    def save(self) -> bool:
+        """Queue a checkpoint. False if nothing has happened since the last."""
+        trainer, best = self._trainer, self._evaluations.best_snapshot
+        latest = self._publisher.at_most_behind(0)  # which refuses weights that have diverged
+        info = CheckpointInfo(
+            run_id=latest.run_id,
+            config=self._config,
+            spaces=trainer.layout.spaces,
+            env_fingerprint=self._env_fingerprint,
+            counters=replace(trainer.counters),
+            seconds=self._metrics.seconds,
+            policy_version=latest.version,
+            evaluations=self._evaluations.record,
+            generator=json.dumps(trainer.rng.bit_generator.state),
+            journal_columns=self.journal.tally.columns if self.journal else 0,
+            metrics_bytes=self._folder.size(run_files.METRICS),
+        )
+        if _position(info) == self._saved:
+            return False
+        arrays = trainer_state(trainer) | ({"policies/best": np.frombuffer(best.data, np.uint8)} if best else {})
+        self._queue(self._write, Checkpoint(info, arrays), self.journal.take_unsynced() if self.journal else [], best)
+        self._saved = _position(info)
+        return True
+
+    def save_last(self, snapshot: Published) -> None:
+        self._queue(self._folder.write, run_files.POLICIES["last"], snapshot.data)
+
+    def wait(self, most_queued: int = 0) -> None:
+        while len(self._writes) > most_queued:
+            self._writes.popleft().result()
+
+    def close(self) -> None:
+        self._writer.shutdown()
+        if self.journal is not None:
+            self.journal.close()
+
+    def most_disk_bytes(self) -> int:
+        """With a full replay, and one more checkpoint being written. Metrics come on top."""
+        trainer, policy_bytes = self._trainer, len(self._publisher.latest.data)
+        state_bytes = sum(x.nbytes + 100 for x in trainer.algorithm.state_dict().values())
+        priority_bytes = 4 * trainer.store.kept_columns * trainer.layout.windows_per_column
+        checkpoints = (KEPT + 1) * (state_bytes + priority_bytes + policy_bytes)
+        return checkpoints + 2 * policy_bytes + (self.journal.most_bytes if self.journal else 0)
+
+    def _queue(self, write: Callable[..., None], *arguments: object) -> None:
+        self.wait(MOST_QUEUED_WRITES)
+        self._writes.append(self._writer.submit(write, *arguments))
+
+    def _write(self, checkpoint: Checkpoint, segments: list[Path], best: Published | None) -> None:
+        if self.journal is not None:
+            self.journal.sync(segments)  # so that no checkpoint is ahead of it
+        save_checkpoint(self._folder, checkpoint)
+        if best is not None and best is not self.saved_best:
+            self._folder.write(run_files.POLICIES["best"], best.data)
+            self.saved_best = best
+
+
+def _position(info: CheckpointInfo) -> object:
+    return info.counters, info.evaluations, info.config
