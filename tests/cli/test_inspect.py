@@ -12,7 +12,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 
 import greenroom
 from greenroom import UsageError
-from greenroom.cli.check import check
+from greenroom.cli.check import check_env
 from greenroom.cli.inspect import settings
 from greenroom.display.plots import find_runs, grouped, label, mean_with_band, plot, read_curve
 from greenroom.inference.bootstrap import bootstrap_interval
@@ -108,12 +108,12 @@ def test_a_plot_groups_runs_that_differ_only_in_their_seed(tmp_path):
     groups = grouped([read_curve(run, "steps", "eval") for run in find_runs([tmp_path / "runs", tmp_path / "runs/0"])])
     assert [label(group, groups) for group in groups] == ["dqn, gamma=0.9 (3 runs)", "dqn, gamma=0.5"]
     assert [values[-1] for values in mean_with_band(groups[0])] == [10, 30, 10, 60]
-    plot([tmp_path / "runs"], tmp_path / "out.png", "seconds", None, print)
+    plot([tmp_path / "runs"], tmp_path / "out.png", "seconds", None)
     assert imageio.imread(tmp_path / "out.png").std() > 10
     with pytest.raises(UsageError, match=r"no metrics\.jsonl in"):
-        plot([tmp_path / "missing"], tmp_path / "out.png", "steps", None, print)
+        plot([tmp_path / "missing"], tmp_path / "out.png", "steps", None)
     with pytest.raises(UsageError, match="no training return"):
-        plot([tmp_path / "runs"], tmp_path / "out.png", "steps", "train", print)
+        plot([tmp_path / "runs"], tmp_path / "out.png", "steps", "train")
 
 
 def test_the_interval_is_that_of_the_mean():
@@ -153,7 +153,7 @@ class Careless(gym.Env):
 
 
 def test_check_lists_an_envs_problems(capsys):
-    check({"env": f"{__file__}:Careless"}, print)
+    check_env({"env": f"{__file__}:Careless"})
     out = capsys.readouterr().out
     problems = ["['x'] leaves the bounds", "['same'] never changed", "Every reward was 0", "No episode ended"]
     for text in [
@@ -169,7 +169,7 @@ def test_check_lists_an_envs_problems(capsys):
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
 def test_check_makes_an_update_with_every_algorithm_and_settings_explains_it(algo, capsys, tmp_path):
-    check({"env": "Pendulum-v1" if algo in CONTINUOUS else "CartPole-v1", "algo": algo}, print)
+    check_env({"env": "Pendulum-v1" if algo in CONTINUOUS else "CartPole-v1", "algo": algo})
     out = capsys.readouterr().out
     assert "none found" in out
     assert f"{algo} made " in out
