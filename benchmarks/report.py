@@ -75,7 +75,7 @@ def dreamer() -> str:
         for trial in TRIALS
         for x in Ledger("dreamer").rows(trial=trial.name)
     ]
-    text = table(("Task", "Seed", "Steps", "Score", "Goal", "Minutes", "Coordinator's peak memory"), lines)
+    text = table(("Task", "Seed", "Steps", "Score", "Goal", "Minutes", "Learner's peak memory"), lines)
     for x in Ledger("dreamer").rows(trial="chain"):
         text += (
             f"\n\nA chain of four steps pays 0, 2, -1 and 5, and ends. After {CHAIN_STEPS:,} steps, from the first "

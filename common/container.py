@@ -1,4 +1,4 @@
-"""The form of policy files and checkpoints: safetensors, with a format version, a JSON description and a checksum."""
+"""Policy files and checkpoints are safetensors, with a format version, a JSON description and a checksum."""
 
 import json
 import zlib

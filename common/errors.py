@@ -2,7 +2,7 @@
 
 
 class GreenroomError(Exception):
-    """A failure whose message says all there is to say: the command line prints it without a traceback."""
+    """An expected failure. The command line prints its message without a traceback."""
 
     exit_status = 1
 
@@ -22,15 +22,15 @@ class RunError(GreenroomError, RuntimeError):
 
 
 class NoLearnerError(RunError):
-    """None has answered for as long as the caller was willing to wait."""
+    """No learner answered before the time-out."""
 
 
 class DiskError(RunError):
-    """The run stops, and can go on once the disk is in order."""
+    """A file of the run cannot be read or written. The run stops, and can be resumed."""
 
     def __init__(self, verb: str, path: object, error: OSError) -> None:
         super().__init__(
-            f"Cannot {verb} {path}: {error.strerror}. What was saved before is intact: mend that, then --resume."
+            f"Cannot {verb} {path}: {error.strerror}. What was saved before is intact: fix that, then --resume."
         )
 
 

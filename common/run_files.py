@@ -30,7 +30,7 @@ def is_best(which: object) -> bool:
 
 
 def read_metrics(folder: Path, having: str = "env_steps") -> Iterator[dict[str, Any]]:
-    """The lines with a given key. One that is not whole, as the last of a live run may be, is passed over."""
+    """The lines with a given key. One that is not whole, as the last of a live run may be, is skipped."""
     with (folder / METRICS).open(encoding="utf-8-sig", errors="replace") as file:
         for text in file:
             with suppress(ValueError, RecursionError):

@@ -1,4 +1,4 @@
-"""The actors of a run, and the jobs that they hold."""
+"""The actors of a run, and the credits and evaluation that they hold."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -32,20 +32,20 @@ class ActorState:
         return data.Reply(acknowledged=self.acknowledged, credits=self.credits, evaluation=self.evaluation)
 
     def status(self, now: float) -> control.ActorStatus:
-        activity = "collecting" if self.credits else "evaluating" if self.evaluation else "waiting"
+        activity = "evaluating" if self.evaluation else "waiting"
         return control.ActorStatus(
             id=self.id,
             name=self.name,
             envs=self.envs,
             env_steps=self.env_steps,
-            activity=activity,
+            activity="collecting" if self.credits else activity,
             silent_seconds=max(0, now - self.heard_at),
             env_faults=self.env_faults,
         )
 
 
 class ActorPool:
-    """Live actors come in the order in which they were last given a credit.
+    """Live actors are ordered by when they last got a credit, so that credits go round in turn.
 
     Absent ones are remembered for a while, so that a chunk which one of them sends again is not counted twice.
     """
@@ -99,8 +99,8 @@ class ActorPool:
                 granted.append(actor.id)
         return granted
 
-    def lease(self, job: data.EvaluationJob) -> None:
-        """Unless someone holds it, give it to the senior actor, so that only one builds envs to evaluate in."""
+    def assign_evaluation(self, job: data.EvaluationJob) -> None:
+        """Unless someone holds it, give it to the oldest actor, so that only one builds envs to evaluate in."""
         if self.live and not any(actor.evaluation for actor in self.live.values()):
             actor = min(self.live.values(), key=lambda actor: actor.next_env_index)
             actor.evaluation, actor.needs_reply = job, True

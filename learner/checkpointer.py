@@ -102,7 +102,7 @@ class Checkpointer:
             policy_version=latest.version,
             evaluations=self._evaluations.record,
             generator=json.dumps(trainer.rng.bit_generator.state),
-            journal_columns=self.journal.tally.columns if self.journal else 0,
+            journal_columns=self.journal.totals.columns if self.journal else 0,
             metrics_bytes=self._folder.size(run_files.METRICS),
         )
         if _position(info) == self._saved:

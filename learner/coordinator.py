@@ -27,7 +27,7 @@ ENV_SETTINGS = ("env_args", "vector_env", "env_timeout_seconds", "envs_per_actor
 
 
 class Coordinator:
-    """One thread uses it. A call that raises `UsageError` refuses its caller; `error` is what ends the run."""
+    """Only the training thread calls it. A `UsageError` refuses the caller; setting `error` ends the run."""
 
     def __init__(self, given: dict[str, Any], context: RunContext, credits_per_actor: int) -> None:
         self._given, self.context = given, context
@@ -139,20 +139,19 @@ class Coordinator:
             evaluation = self.run.evaluation_due()
             credited = self.pool.grant(self.run.credit)  # first, so that the learner has data to train on meanwhile
             if evaluation is not None:
-                self.pool.lease(evaluation)
+                self.pool.assign_evaluation(evaluation)
         return credited
 
     def status(self) -> control.Status:
         run = self.run
-        state = "finished" if self.over else "waiting"
         status = control.Status(run_id=self.run_id, env=self.settings.env, device=str(self.context.device))
-        status.status = "failed" if self.error else state
+        status.status = "training" if run and (self.pool.live or run.catch_up_updates) else "waiting"
+        if self.over:
+            status.status = "failed" if self.error else "finished"
         status.error, status.bad_input = str(self.error or ""), isinstance(self.error, UsageError)
         if run is None:
             status.short_of_data = not self.over  # even the spaces must come from an actor
             return status
-        if state == "waiting" and (self.pool.live or run.catch_up_updates):
-            status.status = "training"
         status.MergeFrom(run_status(run, self.pool, self._granted_at, self.over))
         return status
 
@@ -191,19 +190,15 @@ class Coordinator:
             raise UsageError(f"A chunk has room for {most:,} of these envs. Use --envs {most} or fewer.")
         envs = request.envs or min(settings.envs_per_actor, most)
         if envs > getattr(settings, "rollout_envs", envs):
-            log.warning(
-                f"Actor {name} has more envs than rollout_envs, so some stay idle.", extra=throttled("idle envs")
-            )
+            log.warning(f"Actor {name} has more envs than rollout_envs, so some stay idle.", extra=throttled("idle"))
         if request.own_env not in ("", self.settings.env):
             log.warning(f"Actor {name} runs its own env, {printable(request.own_env)}.", extra=throttled("own env"))
         elif request.env_fingerprint != run.env_fingerprint:
-            warning = (
-                f"Warning: the env's file has changed for actor {name} since the run began. Its spaces are the same."
-            )
+            warning = f"Warning: the env's file has changed for actor {name} since the run began."
             log.warning(warning, extra=throttled("env file"))
         index = request.next_env_index or self.context.reservations.allot_envs(envs - 1 + eval_envs)
         journal = run.checkpointer.journal
-        journalled = journal.tally.acknowledged.get(request.actor_id, 0) if journal else 0
+        journalled = journal.totals.acknowledged.get(request.actor_id, 0) if journal else 0
         return ActorState(request.actor_id, name, envs, index, max(request.acknowledged, journalled))
 
     def _take_chunk(self, run: TrainingRun, actor: ActorState, header: data.Header, frames: Sequence[Frame]) -> None:

@@ -24,7 +24,7 @@ class Score(Record):
     mean_return: float
     version: int
     env_steps: int
-    """Those behind the snapshot, to which the score is credited."""
+    """The env steps that the run had taken when the snapshot was made."""
     played_steps: int
 
 
@@ -41,7 +41,7 @@ class Evaluation(NamedTuple):
 
 
 class Evaluations:
-    """One is out at a time. Those that fall due meanwhile become one."""
+    """One evaluation runs at a time. Any that fall due meanwhile are merged into the next."""
 
     def __init__(self, run: RunSettings) -> None:
         self._run = run

@@ -40,7 +40,7 @@ class Publisher:
             raise UsageError(f"The policy takes more than the limit of {MAX_SNAPSHOT_BYTES:,} bytes. Shrink hidden.")
 
     def at_most_behind(self, updates: int) -> Published:
-        """The latest snapshot, which is made now if the last is more updates behind than this."""
+        """The latest snapshot, after publishing a new one if it was more than `updates` updates old."""
         return self.publish() if self._counters.updates - self.info.updates > updates else self.latest
 
     def publish(self) -> Published:

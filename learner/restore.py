@@ -44,11 +44,15 @@ def restore(trainer: Trainer, checkpoint: Checkpoint, journal: Journal | None) -
             store.add(chunk, counters.updates)
             if is_later:
                 trainer.statistics.add(chunk)
-        tally = journal.tally
+        totals = journal.totals
         for name in ("columns", "env_steps", "episodes", "env_faults"):  # segments may have been deleted by hand
-            setattr(tally, name, max(getattr(tally, name), getattr(counters, name, info.journal_columns)))
-        counters.env_steps, counters.episodes, counters.env_faults = tally.env_steps, tally.episodes, tally.env_faults
-        columns_since = tally.columns - info.journal_columns
+            setattr(totals, name, max(getattr(totals, name), getattr(counters, name, info.journal_columns)))
+        counters.env_steps, counters.episodes, counters.env_faults = (
+            totals.env_steps,
+            totals.episodes,
+            totals.env_faults,
+        )
+        columns_since = totals.columns - info.journal_columns
     store.restore(checkpoint.part("supply"), columns_since)
 
 
@@ -65,7 +69,7 @@ def _chunks(journal: Journal, reader: ChunkReader, known_columns: int) -> Iterat
         return reader.checked({name: np.concatenate([chunk[name] for chunk in waiting], 1) for name in waiting[0]})
 
     for entry in journal.read():
-        is_later = journal.tally.columns > known_columns
+        is_later = journal.totals.columns > known_columns
         if waiting and (size >= BYTES_PER_RESTORE or is_later != was_later):
             yield joined(), was_later
             waiting, size = [], 0

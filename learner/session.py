@@ -74,7 +74,8 @@ class Session:
         self._show_at = self._write_at = 0.0
         self.seconds_without_actors = self._had_actors_at = 0.0
         self.run_id = self._checkpoint.info.run_id if self._checkpoint else ""
-        self.has_begun, self.is_over = self._resumed, self.finished_before
+        """Empty until the run has begun."""
+        self.is_over = self.finished_before
 
     @contextmanager
     def running(self, local_actors: int, credits_per_actor: int) -> Iterator[Coordinator]:
@@ -82,10 +83,8 @@ class Session:
         reservations = Reservations(self.folder, self._checkpoint.info if self._checkpoint else None)
         context = RunContext(self.folder, self.device, reservations, self._warm_start, self.on_metrics)
         self.coordinator = coordinator = Coordinator(self._given, context, credits_per_actor)
-        coordinator.on_start, coordinator.finished_before = (
-            lambda run: self._begin(run, local_actors),
-            self.finished_before,
-        )
+        coordinator.on_start = lambda run: self._begin(run, local_actors)
+        coordinator.finished_before = self.finished_before
         try:
             with self.recording_failure():
                 yield coordinator
@@ -98,7 +97,7 @@ class Session:
             raise coordinator.error
 
     def restore(self) -> None:
-        """Bring back the run in the folder, if there is one to go on with."""
+        """Restore the run in the folder, if it is unfinished."""
         checkpoint, self._checkpoint = self._checkpoint, None
         if checkpoint is not None and not self.finished_before:
             try:
@@ -109,7 +108,7 @@ class Session:
 
     @contextmanager
     def recording_failure(self) -> Iterator[None]:
-        """An error that explains itself ends the run, and is raised when the run has been wound up."""
+        """A `GreenroomError` ends the run, and is raised again once the run has been saved."""
         try:
             yield
         except GreenroomError as error:
@@ -141,7 +140,7 @@ class Session:
         large = parameters > LARGE_MODEL_PARAMETERS and self.device.type == "cpu"
         spare = min(max(1, usable_cores() - max(1, local_actors)), MOST_THREADS)
         torch.set_num_threads(settings.threads or (spare if large and not settings.deterministic else 1))
-        self.run_id, self.has_begun = self.coordinator.run_id, True
+        self.run_id = self.coordinator.run_id
         self._write_at = time.monotonic() + METRICS_SECONDS
         chosen = "" if self._given.get("algo") else " (chosen to fit the actions)"
         budget = f"{settings.steps:,} steps, on {self.device}, seed {settings.seed}"
@@ -167,7 +166,8 @@ class Session:
         if not has_data:
             self.folder.forget_run()
             return
-        status, self.is_over = coordinator.status(), coordinator.over
+        self.is_over = coordinator.over
+        status = coordinator.status()
         if not coordinator.over:
             status.status = "interrupted"
         with self.recording_failure():

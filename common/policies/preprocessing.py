@@ -21,7 +21,8 @@ class Flat(nn.Module):
         self.shape: tuple[int, ...] = (stack * leaf.size,)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x if self.rank == 1 else x.flatten(-self.rank) if self.rank else x.unsqueeze(-1)
+        if self.rank != 1:
+            x = x.flatten(-self.rank) if self.rank else x.unsqueeze(-1)
         return x if x.dtype is torch.float32 else x.float()
 
 

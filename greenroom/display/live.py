@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Self
 
 from greenroom.common.system.logs import RepeatFilter
-from greenroom.display import text as phrases
+from greenroom.display import text as describe
 
 if TYPE_CHECKING:
     from greenroom.proto.control_pb2 import Status
@@ -59,11 +59,11 @@ class PlainDisplay(Display):
         echo(record.getMessage())
 
     def show(self, status: "Status") -> None:
-        if status.status in phrases.ENDINGS:
-            self._write_status(phrases.ending(status), status)
+        if status.status in describe.ENDINGS:
+            self._write_status(describe.ending(status), status)
         elif status.status == "training" and time.monotonic() >= self._show_at:
             self._show_at = time.monotonic() + LINE_SECONDS
-            parts = (phrases.position, phrases.returns, phrases.rates, phrases.lag, phrases.bottleneck)
+            parts = (describe.position, describe.returns, describe.rates, describe.lag, describe.bottleneck)
             self._write_status(" | ".join(part(status) for part in parts), status)
 
     def _write_status(self, text: str, status: "Status") -> None:
@@ -99,7 +99,7 @@ class LiveDisplay(PlainDisplay):
     def show(self, status: "Status") -> None:
         from greenroom.display.panel import panel
 
-        has_ended = status.status in phrases.ENDINGS
+        has_ended = status.status in describe.ENDINGS
         if status.total_steps and (has_ended or time.monotonic() >= self._show_at):
             self._show_at = time.monotonic() + REDRAW_SECONDS
             with suppress(OSError):
@@ -107,7 +107,7 @@ class LiveDisplay(PlainDisplay):
                 self._live.update(panel(status, self._live.console), refresh=True)
         if has_ended:
             self.close()
-            echo(phrases.ending(status))
+            echo(describe.ending(status))
 
     def close(self) -> None:
         with suppress(OSError):

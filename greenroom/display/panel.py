@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from greenroom.common.errors import printable
-from greenroom.display import text as phrases
+from greenroom.display import text as describe
 
 if TYPE_CHECKING:
     from greenroom.proto.control_pb2 import Point, Status
@@ -24,8 +24,8 @@ MOST_ACTORS_LISTED = 6
 def panel(status: "Status", console: Console, all_actors: bool = False) -> RenderableType:
     width, name = min(console.width, WIDEST), status.env.rpartition("/")[2] if ".py:" in status.env else status.env
     title = f"{status.algo.rpartition('/')[2] or 'A run'} on {name}, {status.device}: {status.status}"
-    is_live = status.status not in phrases.ENDINGS
-    clock = ", ".join(filter(None, [phrases.duration(status.seconds), phrases.time_left(status) if is_live else ""]))
+    is_live = status.status not in describe.ENDINGS
+    clock = ", ".join(filter(None, [describe.duration(status.seconds), describe.time_left(status) if is_live else ""]))
     parts: list[RenderableType] = [_ends(width, _text(title, "bold"), _text(clock))]
     grid = Table.grid(padding=(0, 1))
     grid.add_column(style="dim", width=LABEL_WIDTH, no_wrap=True)
@@ -42,17 +42,18 @@ def panel(status: "Status", console: Console, all_actors: bool = False) -> Rende
             train = _curve_row(status.train_return, curve, f"{status.episodes:,} episodes", "cyan")
         if status.HasField("eval_return"):
             curve = sparkline(status.eval_curve, status.env_steps, room, bars)
-            test = _curve_row(status.eval_return, curve, f"best {phrases.score(status.best_return)}", "green")
+            test = _curve_row(status.eval_return, curve, f"best {describe.score(status.best_return)}", "green")
         grid.add_row("Training", train)
         grid.add_row("Evaluation", test)
-        grid.add_row("Speed", _text(f"{phrases.rates(status)}, {phrases.ratio(status)}"))
-        grid.add_row("Data", _text(f"{phrases.stored(status)}, {phrases.lag(status)}"))
-        grid.add_row("Coordinator", _text(f"{status.update_mode}; {phrases.time_shares(status.learner_time)}"))
+        grid.add_row("Speed", _text(f"{describe.rates(status)}, {describe.ratio(status)}"))
+        grid.add_row("Data", _text(f"{describe.replay_fill(status)}, {describe.lag(status)}"))
+        grid.add_row("Learner", _text(f"{status.update_mode}; {describe.time_shares(status.learner_time)}"))
     if is_live:
-        grid.add_row("Waiting", _text(phrases.bottleneck(status)))
+        grid.add_row("Bottleneck", _text(describe.bottleneck(status)))
     if status.actors or status.lost_actors:
         grid.add_row(
-            "Actors", _text("; ".join(filter(None, [phrases.fleet(status), phrases.time_shares(status.actor_time)])))
+            "Actors",
+            _text("; ".join(filter(None, [describe.actor_counts(status), describe.time_shares(status.actor_time)]))),
         )
     return Group(*parts, grid, _actors(status, all_actors))
 
@@ -68,18 +69,18 @@ def sparkline(points: Sequence["Point"], env_steps: int, width: int, bars: str =
 
 
 def _curve_row(value: float, curve: str, note: str, colour: str) -> Text:
-    return Text.assemble((phrases.score(value).ljust(SCORE_WIDTH), "bold"), (curve, colour), f"  {note}", no_wrap=True)
+    return Text.assemble((describe.score(value).ljust(SCORE_WIDTH), "bold"), (curve, colour), f"  {note}", no_wrap=True)
 
 
 def _actors(status: "Status", everyone: bool) -> Table:
     """Those in trouble come first, so that they are among the ones listed."""
-    actors = sorted(status.actors, key=lambda actor: phrases.health(actor) == "ok")
+    actors = sorted(status.actors, key=lambda actor: describe.health(actor) == "ok")
     listed = actors if everyone else actors[:MOST_ACTORS_LISTED]
     table = Table.grid(padding=(0, 2))
     for justify in ("left", "right", "right", "left", "left"):
         table.add_column(justify=justify, no_wrap=True)
     for actor in listed:
-        health = phrases.health(actor)
+        health = describe.health(actor)
         cells = (f"  {actor.name[-18:]}", f"{actor.envs} envs", f"{actor.env_steps:,} steps", actor.activity.ljust(10))
         table.add_row(*map(_text, cells), _text(health, "green" if health == "ok" else "yellow"))
     if len(listed) < len(actors):

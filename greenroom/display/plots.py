@@ -83,7 +83,8 @@ def read_curve(run: Path, x: str, y: str) -> Curve:
     settings |= {f"env_args.{key}": value for key, value in dict(settings.pop("env_args", {})).items()}
     with suppress(OSError, ValueError, LookupError, TypeError):
         settings["actors"] = json.loads((run / run_files.SUMMARY).read_bytes())["actors"]
-    place = "seconds" if x == "seconds" else "eval_env_steps" if y == "eval" else "env_steps"
+    steps = "eval_env_steps" if y == "eval" else "env_steps"
+    place = "seconds" if x == "seconds" else steps
     try:
         points = np.array([(line[place], line[f"{y}_return"]) for line in read_metrics(run, f"{y}_return")], float)
     except (OSError, LookupError, ValueError, TypeError):

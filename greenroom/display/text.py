@@ -45,7 +45,7 @@ def lag(status: "Status") -> str:
     return f"policy lag {status.policy_lag:.1f} updates"
 
 
-def stored(status: "Status") -> str:
+def replay_fill(status: "Status") -> str:
     if not status.replay_capacity:
         return f"no replay, {status.dropped_steps:,} steps dropped as stale"
     share = status.replay_size / status.replay_capacity
@@ -69,7 +69,7 @@ def time_shares(shares: Mapping[str, float]) -> str:
     return ", ".join(f"{name} {share:.0%}" for name, share in ordered if share >= 0.005)
 
 
-def fleet(status: "Status") -> str:
+def actor_counts(status: "Status") -> str:
     troubles = {"lost": status.lost_actors, "env faults": status.env_faults, "chunks refused": status.refused_chunks}
     return ", ".join([f"{len(status.actors):,} live", *(f"{x:,} {name}" for name, x in troubles.items() if x)])
 
@@ -91,7 +91,9 @@ def ending(status: "Status") -> str:
 def duration(seconds: float) -> str:
     minutes, seconds = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
-    return f"{hours:,} h {minutes} min" if hours else f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
+    if hours:
+        return f"{hours:,} h {minutes} min"
+    return f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
 
 
 def rate(value: float) -> str:

@@ -94,7 +94,7 @@ def launch(request: Launch, display: Display) -> Outcome:
                 _run_here(request, session, stop)
     if callback.error is not None:
         raise callback.error
-    if stop.number is not None and not session.has_begun:
+    if stop.number is not None and not session.run_id:
         raise Interrupted(stop.number)
     return Outcome(session.folder.path, session.run_id, None if session.is_over else stop.number)
 
@@ -151,9 +151,7 @@ def _serve(
             if not coordinator.over:
                 coordinator.run.publisher.at_most_behind(0)  # so that followers end with the weights that are saved
             server.publish(coordinator.run.publisher.latest, coordinator.run.evaluations.best_snapshot)
-        if coordinator.over and not isinstance(
-            coordinator.error, DiskError
-        ):  # after which actors should keep their chunks
+        if coordinator.over and not isinstance(coordinator.error, DiskError):  # then actors keep their chunks
             server.control.announce_end(coordinator.status())
             server.reply([])
             late_until = time.monotonic() + LATE_ACTOR_SECONDS * request.serve_only

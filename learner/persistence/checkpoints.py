@@ -44,7 +44,7 @@ FORMAT = Container("checkpoint", 1, CheckpointInfo)
 class Checkpoint:
     info: CheckpointInfo
     arrays: Arrays
-    """By `PART/NAME`, for the parts `algorithm`, `statistics`, `supply` and `policies`."""
+    """By `PART/NAME`, for the parts `algorithm`, `statistics`, `supply` (the store) and `policies`."""
 
     def part(self, name: str) -> Arrays:
         return {key.partition("/")[2]: x for key, x in self.arrays.items() if key.startswith(f"{name}/")}
@@ -67,7 +67,7 @@ def load_checkpoint(folder: RunFolder) -> Checkpoint | None:
 
 
 def newest_checkpoint(folder: Path) -> Checkpoint | None:
-    """Of those that are whole."""
+    """Damaged ones are skipped."""
     for path in reversed(_paths(folder)):
         try:
             return Checkpoint(*FORMAT.unpack(path.read_bytes()))
@@ -76,7 +76,7 @@ def newest_checkpoint(folder: Path) -> Checkpoint | None:
         except NewerFormatError as error:
             raise UsageError(f"Cannot use {path}: {error}.") from None
         except MalformedError as error:
-            log.warning(f"The checkpoint {path} is damaged, and is passed over: {error}.")
+            log.warning(f"The checkpoint {path} is damaged, and is skipped: {error}.")
     return None
 
 

@@ -1,7 +1,7 @@
 """The journal: every accepted chunk, on disk before it is acknowledged. Replay is the journal's tail.
 
 A segment file is a line that names the format, then records. A record is a mark, a prefix with a checksum of its own, a
-head and a body. The first record's head is the JSON of the tally so far, so a segment needs no earlier one. In each
+head and a body. The first record's head is the JSON of the totals so far, so a segment needs no earlier one. In each
 later record the head is a protobuf `Header`, and the body is the chunk's frames.
 """
 
@@ -38,7 +38,7 @@ SEGMENTS_PER_REPLAY = 16
 SEGMENT_BYTES = (1 << 18, 1 << 28)  # the least and the most
 
 
-class Tally(Record):
+class Totals(Record):
     """What all the chunks so far add up to."""
 
     model_config = ConfigDict(frozen=False)
@@ -74,16 +74,16 @@ class Journal:
         kept_bytes = keep_columns * (column_bytes + RECORD_OVERHEAD_BYTES)
         self._segment_bytes = min(max(kept_bytes // SEGMENTS_PER_REPLAY, SEGMENT_BYTES[0]), SEGMENT_BYTES[1])
         self.most_bytes = kept_bytes + 2 * self._segment_bytes
-        self.tally = Tally()
+        self.totals = Totals()
         self._starts: dict[Path, int] = {}  # each segment's first column, oldest first
         self._unsynced: set[Path] = set()
         self._file: BinaryIO | None = None
 
     def read(self) -> Iterator[Entry]:
-        """Every chunk that has survived, oldest first. It brings the tally up to date, so call it before `append`."""
+        """Every chunk that has survived, oldest first. It brings the totals up to date, so call it before `append`."""
         paths = sorted(path for path in self._folder.glob("*.segment") if path.stem.isdigit())
         for path in paths:
-            self._starts[path] = self.tally.columns
+            self._starts[path] = self.totals.columns
             try:
                 with path.open("rb") as file:
                     yield from self._read_segment(file, path, path == paths[-1])
@@ -103,7 +103,7 @@ class Journal:
             self._write(_record(kept.SerializeToString(), frames, steps))
         except OSError as error:
             raise DiskError("write", self._folder, error) from None
-        self.tally.add(kept, steps)
+        self.totals.add(kept, steps)
 
     def take_unsynced(self) -> list[Path]:
         """The segments that have been written since the last call."""
@@ -134,8 +134,8 @@ class Journal:
             try:
                 head, body, steps = _next_record(file, size)
                 if start == opening:
-                    self.tally = Tally.parse(head)
-                    self._starts[path] = self.tally.columns
+                    self.totals = Totals.parse(head)
+                    self._starts[path] = self.totals.columns
                     continue
                 header = data.Header.FromString(head)
             except EOFError:
@@ -152,7 +152,7 @@ class Journal:
                 skipped = file.read().find(MARK)
                 damaged += file.seek(size if skipped < 0 else start + 1 + skipped) - start
                 continue
-            self.tally.add(header, steps)
+            self.totals.add(header, steps)
             yield Entry(header.columns, body)
         if damaged:
             log.warning(f"{damaged:,} bytes of {path} are damaged and left out. The rest of the journal is used.")
@@ -162,11 +162,11 @@ class Journal:
         self._folder.mkdir(exist_ok=True)
         self._path = self._folder / f"{max((int(path.stem) for path in self._starts), default=0) + 1:010d}.segment"
         self._file = self._path.open("wb", buffering=0)
-        self._starts[self._path] = self.tally.columns
-        self._write(FIRST_LINE + _record(self.tally.model_dump_json().encode(), [], 0))
+        self._starts[self._path] = self.totals.columns
+        self._write(FIRST_LINE + _record(self.totals.model_dump_json().encode(), [], 0))
         paths = list(self._starts)
         for oldest, following in pairwise(paths[:-1]):
-            if self.tally.columns - self._starts[following] >= self._keep_columns:
+            if self.totals.columns - self._starts[following] >= self._keep_columns:
                 oldest.unlink(missing_ok=True)
                 self._unsynced.discard(oldest)
                 del self._starts[oldest]

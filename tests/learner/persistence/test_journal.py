@@ -42,4 +42,4 @@ def test_old_segments_are_deleted_and_their_actors_and_steps_are_remembered(tmp_
     journal = Journal(tmp_path / "j", 100, 10_000)
     assert 100 <= len(list(journal.read())) < 160
     assert sum(path.stat().st_size for path in (tmp_path / "j").iterdir()) < 1.05 * most_bytes
-    assert (journal.tally.env_steps, journal.tally.acknowledged["actor 1"]) == (4800, 1)
+    assert (journal.totals.env_steps, journal.totals.acknowledged["actor 1"]) == (4800, 1)
