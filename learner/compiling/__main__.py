@@ -14,11 +14,11 @@ NICENESS = 10  # which still gets a tenth of a busy core, so that a learner with
 def build(folder: Path) -> None:
     import safetensors.torch
     import torch
-    import torch._inductor
 
     from greenroom.learner.algorithms.registry import find_algorithm
+    from greenroom.learner.algorithms.torch_private import compile_library
     from greenroom.learner.compiling.building import BATCH, ORDER, Order
-    from greenroom.learner.compiling.cache import Manifest, add_entry
+    from greenroom.learner.compiling.cache import LIBRARY, Manifest, add_entry
     from greenroom.learner.compiling.steps import burst_of, compiled_step
     from greenroom.learner.compiling.tracing import memories, trace
     from greenroom.learner.config.resolve import resolve
@@ -31,18 +31,8 @@ def build(folder: Path) -> None:
     update, batch = getattr(algorithm, order.method), {name: saved[name] for name in order.names}
     update = burst_of(update) if order.is_burst else update
     graph, used, metrics = trace(algorithm, update, batch)
-    options = {
-        "aot_inductor.output_path": str(folder / "update.so"),
-        "aot_inductor.precompile_headers": False,  # which would be used once
-        "cpp.threads": order.threads,
-        "cpp.vec_isa_ok": True,  # or it compiles and runs a test for each instruction set
-        "compile_threads": 1,
-        "pattern_matcher": False,  # which would undo the rewrites
-        "cpp.enable_floating_point_contract_flag": "fast",
-    }
     example = tuple(x.clone() for x in (*(memories(algorithm)[index] for index in used), *batch.values()))
-    with torch.no_grad():
-        library = Path(str(torch._inductor.aot_compile(graph, example, options=options)))
+    library = compile_library(graph, example, folder / LIBRARY, order.threads)
     for calls in library.parent.glob("*.wrapper.json"):  # operations that it leaves to torch, as a GRU has
         calls.rename(library.with_suffix(".json"))
     step = compiled_step(algorithm, library, used, metrics)

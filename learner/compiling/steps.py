@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from greenroom.common.policies.preprocessing import Tensors
 from greenroom.learner.algorithms.base import Update
+from greenroom.learner.algorithms.torch_private import load_library
 from greenroom.learner.compiling.tracing import memories, packed
 
 Step = Callable[[Sequence[Tensor]], Tensors]
@@ -38,8 +39,8 @@ def burst_of(update: Update) -> Update:
 
 
 def compiled_step(algorithm: nn.Module, library: Path, used: list[int], metrics: list[str]) -> Step:
-    """Loading it needs none of the compiler's Python, which takes seconds to import."""
-    run, state = torch._C._aoti.AOTIModelContainerRunnerCpu(str(library), 1).run, memories(algorithm)
+    run = load_library(library)
+    state = memories(algorithm)
     inputs, keys = [state[index] for index in used], _keys(metrics)
     return lambda values: dict(zip(keys, run([*inputs, *values]), strict=False))
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from greenroom.common.policies.preprocessing import Tensors
 from greenroom.learner.algorithms.base import Update
-from greenroom.learner.compiling.rewrites import REWRITES
+from greenroom.learner.compiling.rewrites import rewrites
 
 if TYPE_CHECKING:
     from torch.fx import GraphModule
@@ -47,7 +47,7 @@ def trace(algorithm: nn.Module, update: Update, batch: Tensors) -> Traced:
         metrics[:], outputs = packed(update(dict(zip(batch, tensors, strict=True))))
         return outputs
 
-    module = make_fx(step, decomposition_table=REWRITES)([*batch.values()])
+    module = make_fx(step, decomposition_table=rewrites())([*batch.values()])
     graph, first = module.graph, next(iter(module.graph.nodes))
     places = {x.data_ptr(): index for index, x in enumerate(memories(algorithm))}
     inputs: dict[int, torch.fx.Node] = {}

@@ -25,6 +25,4 @@ class StrictDevices(TorchDispatchMode):
             self.reads += 1
             return torch.zeros(args[0].shape, dtype=kwargs.get("dtype") or args[0].dtype)
         assert len(devices) <= 1 or operation is aten.copy_.default, f"{operation} mixes {devices}"
-        if operation is aten._fused_adam_.tensor_lr and devices == {"meta"}:  # torch has no meta kernel for it
-            return None
         return operation(*args, **kwargs)

@@ -51,7 +51,12 @@ class Dense(nn.Module):
 
     def forward(self, x: Tensor, noise: Tensor | None = None) -> Tensor:
         own = self._parameters  # `self.weight` would take as long as a small layer's arithmetic
-        return functional.linear(x, own["weight"], own["bias"])  # type: ignore[arg-type]
+        try:
+            return functional.linear(x, own["weight"], own["bias"])  # type: ignore[arg-type]
+        except KeyError:  # `weight_norm` and the like compute the weight, some of them in a hook that `MLP` skips
+            for hook in self._forward_pre_hooks.values():
+                hook(self, (x,))
+            return functional.linear(x, self.weight, self.bias)
 
 
 class NoisyDense(Dense):
