@@ -62,35 +62,35 @@ class Snapshot:
     def build(self) -> Policy:
         """A new policy, on the CPU, with these weights."""
         spec = self.info.policy
-        budget = _Budget(8 * sum(x.size for x in self.weights.values()) + 1_000_000)
-        with seeded(0), nullcontext() if spec.network.encoder else budget:
+        limit = _AllocationLimit(8 * sum(x.size for x in self.weights.values()) + 1_000_000)
+        with seeded(0), nullcontext() if spec.network.encoder else limit:
             policy = build_policy(spec).requires_grad_(False).eval()
         self.load_into(policy)
         return policy
 
-    def build_like(self, pattern: Policy) -> Policy:
-        """The same, given a policy with this spec. It is quicker."""
-        if pattern.spec.network.encoder:  # the user's module may hold what a copy would share, or cannot be made of
+    def build_like(self, template: Policy) -> Policy:
+        """A quicker `build`, which copies the structure of a policy with the same spec."""
+        if template.spec.network.encoder:  # the user's module may not be safe to deep-copy
             return self.build()
-        stand_ins: dict[int, Any] = {id(pattern.spec): pattern.spec}
-        for name, old in self._fitting_state(pattern).items():
+        replacements: dict[int, Any] = {id(template.spec): template.spec}
+        for name, old in self._checked_state(template).items():
             new = torch.from_numpy(self.weights[name]).to(old.dtype)
-            stand_ins[id(old)] = nn.Parameter(new, requires_grad=False) if isinstance(old, nn.Parameter) else new
-        return copy.deepcopy(pattern, stand_ins)
+            replacements[id(old)] = nn.Parameter(new, requires_grad=False) if isinstance(old, nn.Parameter) else new
+        return copy.deepcopy(template, replacements)
 
     def load_into(self, policy: Policy) -> None:
-        for name, tensor in self._fitting_state(policy).items():
+        for name, tensor in self._checked_state(policy).items():
             tensor.detach().numpy()[...] = self.weights[name]
 
-    def _fitting_state(self, policy: Policy) -> dict[str, torch.Tensor]:
+    def _checked_state(self, policy: Policy) -> dict[str, torch.Tensor]:
         state = policy.state_dict(keep_vars=True)
         if {name: x.shape for name, x in state.items()} != {name: x.shape for name, x in self.weights.items()}:
             raise MalformedError(_MISFIT)
         return state
 
 
-class _Budget(TorchFunctionMode):
-    """Stops a few bytes of description from allocating a network far larger than the weights that came with it."""
+class _AllocationLimit(TorchFunctionMode):
+    """Stops a malformed spec from allocating a network far larger than the weights that came with it."""
 
     def __init__(self, elements: int) -> None:
         super().__init__()

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from greenroom.common.chunks import MAX_CHUNK_BYTES, Layout, Window
 from greenroom.common.errors import UsageError
@@ -48,7 +49,9 @@ class Trainer:
         with seeded(run.seed):
             self.algorithm = find_algorithm(run.algo)(settings, spaces, device)
         self.layout = chunk_layout(settings, self.algorithm.policy, self.algorithm.window)
-        self.rng, self.counters, self._feed = np.random.default_rng(run.seed), counters, feed_for(device)
+        self.rng = np.random.default_rng(run.seed)
+        self.counters = counters
+        self._feed = feed_for(device)
         self.store: Store
         self.limiter: Limiter
         if isinstance(settings, ReplaySettings):
@@ -96,7 +99,7 @@ class Trainer:
             if draw is None:
                 self._stopwatch.turn_to("other")
                 return False
-            self._round = self._updates(draw)
+            self._round = self._run_round(draw)
         for _ in self._round:
             if time.perf_counter() - started > seconds:
                 break
@@ -111,33 +114,20 @@ class Trainer:
         counts: Counter[str] = Counter()
         for key, totals in self._sums.items():
             for name, total in zip(key.split(JOIN), totals.reshape(-1).tolist(), strict=True):
-                sums[name], counts[name] = sums[name] + total, counts[name] + self._counts[key]
+                sums[name] += total
+                counts[name] += self._counts[key]
         self._sums, self._counts = {}, Counter()
         return {name: total / counts[name] for name, total in sums.items()}
 
-    def _updates(self, draw: Draw) -> Iterator[None]:
-        algorithm, counters, on_policy = self.algorithm, self.counters, self.store.on_policy
+    def _run_round(self, draw: Draw) -> Iterator[None]:
+        """Yields before each update, where the round may pause."""
+        on_policy = self.store.on_policy
         if not on_policy:
             self.statistics.apply_to_policy()
-        blocks = algorithm.prepare(draw.windows, Moment(counters.updates, draw.progress, self.rng))
-        priorities = []
+        blocks = self.algorithm.prepare(draw.windows, Moment(self.counters.updates, draw.progress, self.rng))
+        priorities: list[Tensor] = []
         for block in blocks if on_policy else list(blocks):  # replay changes during a pause
-            tensors = self._feed.upload(block)
-            latest: dict[Update, Tensors] = {}
-            step_for, arrays = self.runner.for_block(tensors), list(tensors.values())
-            done, due = 0, [algorithm.update_at(counters.updates + index) for index in range(len(arrays[0]))]
-            while done < len(due):
-                yield
-                self._stopwatch.turn_to("updates")
-                step, count = step_for(update := due[done], due[done : done + BURST].count(update))
-                latest[update] = metrics = step([x[done] if count == 1 else x[done : done + count] for x in arrays])
-                counters.updates, done = counters.updates + count, done + count
-                if "priority" in metrics:
-                    priorities.append(metrics.pop("priority"))
-            self._stopwatch.turn_to("sampling")
-            for name, value in (item for metrics in latest.values() for item in metrics.items()):
-                self._sums[name] = self._sums.get(name, 0) + value.detach()
-                self._counts[name] += 1
+            yield from self._run_block(self._feed.upload(block), priorities)
         if on_policy:  # only now, so that the updates saw the observations as the actors did
             self.statistics.apply_to_policy()
         if priorities and draw.keys is not None:
@@ -146,6 +136,26 @@ class Trainer:
         while len(self._priorities) > self._feed.rounds_in_flight:
             keys, wait = self._priorities.popleft()
             self.store.feedback(keys, wait())
+
+    def _run_block(self, block: Tensors, priorities: list[Tensor]) -> Iterator[None]:
+        choose_step = self.runner.for_block(block)
+        arrays = list(block.values())
+        due = [self.algorithm.update_at(self.counters.updates + index) for index in range(len(arrays[0]))]
+        latest: dict[Update, Tensors] = {}
+        done = 0
+        while done < len(due):
+            yield
+            self._stopwatch.turn_to("updates")
+            step, count = choose_step(update := due[done], due[done : done + BURST].count(update))
+            latest[update] = metrics = step([x[done] if count == 1 else x[done : done + count] for x in arrays])
+            self.counters.updates += count
+            done += count
+            if "priority" in metrics:
+                priorities.append(metrics.pop("priority"))
+        self._stopwatch.turn_to("sampling")
+        for name, value in (item for metrics in latest.values() for item in metrics.items()):
+            self._sums[name] = self._sums.get(name, 0) + value.detach()
+            self._counts[name] += 1
 
 
 def chunk_layout(settings: AlgorithmSettings, policy: Policy, window: Window) -> Layout:

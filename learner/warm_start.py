@@ -20,7 +20,7 @@ from greenroom.learner.config.resolve import algorithm_name
 from greenroom.learner.persistence.checkpoints import Checkpoint, newest_checkpoint
 from greenroom.learner.trainer import Trainer
 
-_NO_PART_OF_THE_WEIGHTS = ("init", "noise", "initial_std")
+_SPEC_FIELDS_THAT_MAY_DIFFER = ("init", "noise", "initial_std")  # they do not change what the weights mean
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,10 @@ class WarmStart:
         return cls(source, snapshot, checkpoint, Path(source).expanduser().is_dir())
 
     def settings(self, given: dict[str, Any]) -> dict[str, Any]:
-        """The user's, over the source's algorithm and whatever shapes its networks."""
+        """The source's algorithm and network settings, overridden by those that the user gave."""
         info = self.snapshot.info
-        spec, algo = info.policy, given.get("algo") or info.algo
+        spec = info.policy
+        algo = given.get("algo") or info.algo
         code = {"algo": None if info.algo in ALGORITHMS else info.algo, "encoder": spec.network.encoder}
         for key, name in code.items():
             if name and not given.get(key) and not self.may_import:
@@ -50,9 +51,9 @@ class WarmStart:
         shape = spec.network.model_dump(exclude={"init", "state_size"}) | {"action_limit": spec.action_limit}
         shape |= {"state_size": spec.network.state_size or None, "recurrent": spec.network.state_size > 0}
         if isinstance(spec.output, QValuesSpec):
-            output, support = spec.output, self.snapshot.weights.get("support")
-            shape |= {"dueling": output.dueling, "noisy_scale": output.noise_scale}
-            shape |= {"atoms" if output.head == "categorical" else "quantiles": output.atoms}
+            support = self.snapshot.weights.get("support")
+            shape |= {"dueling": spec.output.dueling, "noisy_scale": spec.output.noise_scale}
+            shape |= {"atoms" if spec.output.head == "categorical" else "quantiles": spec.output.atoms}
             shape |= {"return_range": None if support is None else support[[0, -1]].tolist()}
             if "final_epsilon" in fields:  # or annealing would begin by acting at random
                 shape["initial_epsilon"] = given.get("final_epsilon", fields["final_epsilon"].default)
@@ -66,13 +67,13 @@ class WarmStart:
         if spaces != (theirs := self.snapshot.info.policy.spaces):
             raise UsageError(f"This env differs from that of {self.source}: {theirs.difference(spaces)}.")
 
-    def pass_on(self, trainer: Trainer) -> str:
-        """Load it into a new trainer, and say what was taken. Optimisers start afresh."""
-        algorithm, info = trainer.algorithm, self.snapshot.info
-        self._check(algorithm.policy.spec)
-        state, saved = algorithm.state_dict(), self._learned()
+    def load_into(self, trainer: Trainer) -> str:
+        """Returns a message that says what was loaded. Optimisers start afresh."""
+        algorithm = trainer.algorithm
+        self._check_architecture(algorithm.policy.spec)
+        saved = self._saved_state()
         fresh = tuple(f"{name}." for name, module in algorithm.named_modules() if isinstance(module, Adam | Target))
-        wanted = {name: x.shape for name, x in state.items() if not name.startswith(fresh)}
+        wanted = {name: x.shape for name, x in algorithm.state_dict().items() if not name.startswith(fresh)}
         lacking = {name.partition(".")[0] for name, x in wanted.items() if name not in saved or saved[name].shape != x}
         if "policy" in lacking:
             raise UsageError(f"Cannot start from {self.source}: its weights do not fit the policy that it describes.")
@@ -81,18 +82,19 @@ class WarmStart:
         for module in algorithm.modules():
             if isinstance(module, Target):
                 module.catch_up()
-        trainer.statistics.take_from_policy(info.env_steps)
+        trainer.statistics.take_from_policy(env_steps := self.snapshot.info.env_steps)
         afresh = f" These start afresh: {', '.join(sorted(lacking))}." if lacking else ""
-        return f"Starting from {self.source}, which had trained for {info.env_steps:,} steps.{afresh}"
+        return f"Starting from {self.source}, which had trained for {env_steps:,} steps.{afresh}"
 
-    def _learned(self) -> Arrays:
+    pass_on = load_into
+
+    def _saved_state(self) -> Arrays:
         if self.checkpoint is not None:
             return self.checkpoint.part("algorithm")
         return {f"policy.{name}": array for name, array in self.snapshot.weights.items()}
 
-    def _check(self, own: PolicySpec) -> None:
-        theirs = self.snapshot.info.policy
-        before, now = _shape(theirs), _shape(own)
+    def _check_architecture(self, own: PolicySpec) -> None:
+        before, now = _architecture(self.snapshot.info.policy), _architecture(own)
         for key in (key for key in before if before[key] != now.get(key)):
             raise UsageError(
                 f"Cannot start from {self.source}, which {printable(self.snapshot.info.algo)} trained: its policy's "
@@ -100,7 +102,7 @@ class WarmStart:
             )
 
 
-def _shape(spec: PolicySpec) -> dict[str, Any]:
+def _architecture(spec: PolicySpec) -> dict[str, Any]:
     shape = spec.output.model_dump() | spec.network.model_dump() | {"action_limit": spec.action_limit}
     shape["encoder"] = spec.network.encoder and unplaced(spec.network.encoder)
-    return {key: value for key, value in shape.items() if key not in _NO_PART_OF_THE_WEIGHTS}
+    return {key: value for key, value in shape.items() if key not in _SPEC_FIELDS_THAT_MAY_DIFFER}

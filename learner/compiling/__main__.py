@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 TIMED_SECONDS = 0.1
-NICENESS = 10  # which still gets a tenth of a busy core, so that a learner with only one is compiled in the end
+NICENESS = 10  # this still gets a tenth of a busy core, so compiling finishes on a single core too
 
 
 def build(folder: Path) -> None:
@@ -17,28 +17,32 @@ def build(folder: Path) -> None:
 
     from greenroom.learner.algorithms.registry import find_algorithm
     from greenroom.learner.algorithms.torch_private import compile_library
-    from greenroom.learner.compiling.building import BATCH, ORDER, Order
+    from greenroom.learner.compiling.building import BATCH, REQUEST, BuildRequest
     from greenroom.learner.compiling.cache import LIBRARY, Manifest, add_entry
     from greenroom.learner.compiling.steps import burst_of, compiled_step
-    from greenroom.learner.compiling.tracing import memories, trace
+    from greenroom.learner.compiling.tracing import state_blocks, trace
     from greenroom.learner.config.resolve import resolve
 
-    order = Order.parse((folder / ORDER).read_bytes())
-    plan, saved = resolve(order.config), safetensors.torch.load((folder / BATCH).read_bytes())
-    torch.set_num_threads(order.threads)
+    request = BuildRequest.parse((folder / REQUEST).read_bytes())
+    plan = resolve(request.config)
+    saved = safetensors.torch.load((folder / BATCH).read_bytes())
+    torch.set_num_threads(request.threads)
     torch.set_flush_denormal(True)
-    algorithm = find_algorithm(plan.run.algo)(plan.algorithm, order.spaces, torch.device("cpu"))
-    update, batch = getattr(algorithm, order.method), {name: saved[name] for name in order.names}
-    update = burst_of(update) if order.is_burst else update
+    algorithm = find_algorithm(plan.run.algo)(plan.algorithm, request.spaces, torch.device("cpu"))
+    batch = {name: saved[name] for name in request.names}
+    method = getattr(algorithm, request.method)
+    update = burst_of(method) if request.is_burst else method
     graph, used, metrics = trace(algorithm, update, batch)
-    example = tuple(x.clone() for x in (*(memories(algorithm)[index] for index in used), *batch.values()))
-    library = compile_library(graph, example, folder / LIBRARY, order.threads)
+    example = tuple(x.clone() for x in (*(state_blocks(algorithm)[index] for index in used), *batch.values()))
+    library = compile_library(graph, example, folder / LIBRARY, request.threads)
     for calls in library.parent.glob("*.wrapper.json"):  # operations that it leaves to torch, as a GRU has
         calls.rename(library.with_suffix(".json"))
     step = compiled_step(algorithm, library, used, metrics)
-    seconds, crc32 = _seconds(lambda: step(tuple(batch.values()))), zlib.crc32(library.read_bytes())
-    pays = seconds < _seconds(lambda: update(batch))
-    add_entry(Path(order.entry), library, Manifest(used=used, metrics=metrics, crc32=crc32, pays=pays, seconds=seconds))
+    seconds = _seconds(lambda: step(tuple(batch.values())))
+    is_faster = seconds < _seconds(lambda: update(batch))
+    crc32 = zlib.crc32(library.read_bytes())
+    manifest = Manifest(used=used, metrics=metrics, crc32=crc32, is_faster=is_faster, seconds=seconds)
+    add_entry(Path(request.entry), library, manifest)
 
 
 def _seconds(call: Callable[[], object]) -> float:

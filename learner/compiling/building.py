@@ -1,4 +1,4 @@
-"""The learner's side of the process that compiles."""
+"""Starting and stopping the child process that compiles an update."""
 
 import os
 import shutil
@@ -14,10 +14,10 @@ from greenroom.common.record import Record
 from greenroom.common.spaces import Spaces
 from greenroom.common.system.children import Child
 
-ORDER, BATCH, LOG = "order.json", "batch.safetensors", "log"
+REQUEST, BATCH, LOG = "request.json", "batch.safetensors", "log"
 
 
-class Order(Record):
+class BuildRequest(Record):
     config: dict[str, Any]
     spaces: Spaces
     method: str
@@ -31,12 +31,12 @@ class Order(Record):
 class Build:
     """One update being compiled, in a scratch folder beside the cache's entries."""
 
-    def __init__(self, order: Order, batch: Tensors) -> None:
+    def __init__(self, request: BuildRequest, batch: Tensors) -> None:
         if not shutil.which(compiler := os.environ.get("CXX", "g++")):
             raise FileNotFoundError(f"there is no C++ compiler: install {compiler}, or name another in $CXX")
-        Path(order.entry).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._folder = Path(tempfile.mkdtemp(prefix=".", dir=Path(order.entry).parent))
-        (self._folder / ORDER).write_text(order.model_dump_json())
+        Path(request.entry).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._folder = Path(tempfile.mkdtemp(prefix=".", dir=Path(request.entry).parent))
+        (self._folder / REQUEST).write_text(request.model_dump_json())
         (self._folder / BATCH).write_bytes(safetensors.torch.save({name: x.clone() for name, x in batch.items()}))
         with (self._folder / LOG).open("wb") as log:
             self._child = Child("greenroom.learner.compiling", self._folder, stdout=subprocess.DEVNULL, stderr=log)
@@ -45,7 +45,7 @@ class Build:
         return (self._child.wait() if wait else self._child.poll()) is not None
 
     def close(self) -> str:
-        """Returns its last words, which say why if it has failed."""
+        """Returns the last line of its log, which gives the cause if it has failed."""
         self._child.end_group()
         log = self._folder / LOG
         lines = log.read_text(errors="replace").strip().splitlines() if log.exists() else []

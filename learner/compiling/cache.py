@@ -1,4 +1,4 @@
-"""Compiled updates on disk. Each is a folder that appears in one move, with a library and a manifest."""
+"""The compile cache. An entry is a folder with a library and a manifest, which is renamed into place atomically."""
 
 import hashlib
 import inspect
@@ -36,11 +36,10 @@ HOST_ONLY = (
 
 
 class Manifest(Record):
-    used: list[int]
+    used: list[int]  # indexes into `state_blocks`
     metrics: list[str]
     crc32: int
-    pays: bool
-    """It was faster than the eager update."""
+    is_faster: bool
     seconds: float
 
 
@@ -49,8 +48,9 @@ def cache_folder() -> Path:
 
 
 def entry_for(algorithm: Algorithm[Any], method: str, batch: Tensors) -> Path:
-    """Where this update is, or would be. Its name stands for all that the machine code depends on."""
-    settings, is_own = algorithm.settings.model_dump(mode="json"), type(algorithm).__module__.startswith("greenroom.")
+    """The cache folder for this update. Its name is a hash of all that the machine code depends on."""
+    is_own = type(algorithm).__module__.startswith("greenroom.")
+    settings = algorithm.settings.model_dump(mode="json")
     settings = {key: x for key, x in settings.items() if not (is_own and any(fnmatchcase(key, y) for y in HOST_ONLY))}
     owners = {kind.__module__ for module in algorithm.modules() for kind in type(module).__mro__}
     files = _users_sources(owners) if not is_own or settings.get("encoder") else set()
@@ -92,8 +92,9 @@ def add_entry(entry: Path, library: Path, manifest: Manifest) -> None:
     with suppress(OSError):
         by_use = sorted(entry.parent.iterdir(), key=lambda path: -path.stat().st_mtime)
         for rank, path in enumerate(by_use):
+            is_scratch = path.name.startswith(".")
             is_old = time.time() - path.stat().st_mtime > ABANDONED_SECONDS
-            if is_old if path.name.startswith(".") else rank >= MOST_ENTRIES:
+            if (is_scratch and is_old) or (not is_scratch and rank >= MOST_ENTRIES):
                 shutil.rmtree(path)
 
 

@@ -1,4 +1,4 @@
-"""The three ways of making an update, behind one signature, and the check that lets one replace another."""
+"""Eager, compiled and CUDA graph updates behind one signature, and the check that one may replace another."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from greenroom.common.policies.preprocessing import Tensors
 from greenroom.learner.algorithms.base import Update
 from greenroom.learner.algorithms.torch_private import load_library
-from greenroom.learner.compiling.tracing import memories, packed
+from greenroom.learner.compiling.tracing import pack_results, state_blocks
 
 Step = Callable[[Sequence[Tensor]], Tensors]
 """From a batch's tensors, in order, to results. Several metrics may come as one vector, under their joined names."""
@@ -40,14 +40,15 @@ def burst_of(update: Update) -> Update:
 
 def compiled_step(algorithm: nn.Module, library: Path, used: list[int], metrics: list[str]) -> Step:
     run = load_library(library)
-    state = memories(algorithm)
-    inputs, keys = [state[index] for index in used], _keys(metrics)
+    state = state_blocks(algorithm)
+    inputs = [state[index] for index in used]
+    keys = output_keys(metrics)
     return lambda values: dict(zip(keys, run([*inputs, *values]), strict=False))
 
 
 def cuda_graph_step(algorithm: nn.Module, eager: Step, example: Sequence[Tensor]) -> Step:
     """A graph reads and writes fixed addresses, so each batch is copied in and each result out."""
-    inputs, state, device = [x.clone() for x in example], memories(algorithm), example[0].device
+    inputs, state, device = [x.clone() for x in example], state_blocks(algorithm), example[0].device
     before, graph = [x.clone() for x in state], torch.cuda.CUDAGraph()
     with torch.cuda.device(device):
         side = torch.cuda.Stream()
@@ -60,8 +61,8 @@ def cuda_graph_step(algorithm: nn.Module, eager: Step, example: Sequence[Tensor]
             torch.cuda.current_stream().wait_stream(side)
             _restore(state, before)
         with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
-            metrics, outputs = packed(eager(inputs))
-    keys = _keys(metrics)
+            metrics, outputs = pack_results(eager(inputs))
+    keys = output_keys(metrics)
 
     def step(values: Sequence[Tensor]) -> Tensors:
         for place, value in zip(inputs, values, strict=True):
@@ -72,15 +73,15 @@ def cuda_graph_step(algorithm: nn.Module, eager: Step, example: Sequence[Tensor]
     return step
 
 
-def difference(algorithm: nn.Module, step: Step, eager: Step, values: Sequence[Tensor]) -> str | None:
+def find_mismatch(algorithm: nn.Module, step: Step, eager: Step, values: Sequence[Tensor]) -> str | None:
     """What a step gets wrong on this batch, if anything. The state is left as it was."""
-    state = memories(algorithm)
+    state = state_blocks(algorithm)
     before = [x.clone() for x in state]
     try:
-        (metrics, expected), after = packed(eager(values)), [x.clone() for x in state]
+        (metrics, expected), after = pack_results(eager(values)), [x.clone() for x in state]
         _restore(state, before)
         found = step(values)
-        for key, wanted in zip(_keys(metrics), expected, strict=False):
+        for key, wanted in zip(output_keys(metrics), expected, strict=False):
             slack = METRIC_TOLERANCE * wanted.abs().mean() if key == "priority" else METRIC_TOLERANCE
             is_close = (found.get(key, wanted + torch.nan) - wanted).abs() <= slack + METRIC_TOLERANCE * wanted.abs()
             if is_close.float().mean() < LEAST_SHARE_CLOSE or not found[key].isfinite().all():
@@ -94,7 +95,7 @@ def difference(algorithm: nn.Module, step: Step, eager: Step, values: Sequence[T
         _restore(state, before)
 
 
-def _keys(metrics: list[str]) -> list[str]:
+def output_keys(metrics: list[str]) -> list[str]:
     return [JOIN.join(metrics), "priority"] if metrics else ["priority"]
 
 

@@ -1,4 +1,4 @@
-"""An update as a graph of its state's memory and its batch."""
+"""Tracing an update into a graph whose inputs are the algorithm's state and a batch."""
 
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,12 +15,12 @@ if TYPE_CHECKING:
 
 class Traced(NamedTuple):
     graph: "GraphModule"
-    """From the memories that it uses and the batch's tensors, to the stacked metrics and any priority."""
+    """From the state blocks that it uses and the batch's tensors, to the stacked metrics and any priority."""
     used: list[int]
     metrics: list[str]
 
 
-def memories(algorithm: nn.Module) -> list[Tensor]:
+def state_blocks(algorithm: nn.Module) -> list[Tensor]:
     """Each block of memory that holds parameters or buffers, as one flat tensor. An optimiser's is a single block."""
     found: dict[int, Tensor] = {}
     for tensor in (*algorithm.parameters(), *algorithm.buffers()):
@@ -30,26 +30,27 @@ def memories(algorithm: nn.Module) -> list[Tensor]:
     return list(found.values())
 
 
-def packed(results: Tensors) -> tuple[list[str], list[Tensor]]:
-    """Fewer outputs cost less to hand over."""
+def pack_results(results: Tensors) -> tuple[list[str], list[Tensor]]:
+    """The metrics' names, and the outputs: the metrics as one tensor, which is cheaper to return, and any priority."""
     names = [name for name in results if name != "priority"]
     stacked = [torch.stack([results[name].detach().float() for name in names])] if names else []
     return names, stacked + ([results["priority"].detach()] if "priority" in results else [])
 
 
 def trace(algorithm: nn.Module, update: Update, batch: Tensors) -> Traced:
-    """It makes the update. Tracing sees the state as constants, which then become views of the graph's inputs."""
+    """The update really runs. Tracing sees the state as constants, which then become views of the graph's inputs."""
     from torch.fx.experimental.proxy_tensor import make_fx
 
     metrics: list[str] = []
 
     def step(tensors: list[Tensor]) -> list[Tensor]:
-        metrics[:], outputs = packed(update(dict(zip(batch, tensors, strict=True))))
+        metrics[:], outputs = pack_results(update(dict(zip(batch, tensors, strict=True))))
         return outputs
 
     module = make_fx(step, decomposition_table=rewrites())([*batch.values()])
-    graph, first = module.graph, next(iter(module.graph.nodes))
-    places = {x.data_ptr(): index for index, x in enumerate(memories(algorithm))}
+    graph = module.graph
+    first = next(iter(graph.nodes))
+    places = {x.data_ptr(): index for index, x in enumerate(state_blocks(algorithm))}
     inputs: dict[int, torch.fx.Node] = {}
     for node in graph.find_nodes(op="get_attr"):
         tensor = getattr(module, str(node.target))
@@ -67,7 +68,7 @@ def trace(algorithm: nn.Module, update: Update, batch: Tensors) -> Traced:
             node.replace_all_uses_with(graph.call_function(torch.ops.aten.view.default, (part, list(tensor.shape))))
         graph.erase_node(node)
     for node in graph.nodes:
-        node.meta.clear()  # the compiler makes its own notes, and trips over these
+        node.meta.clear()  # the compiler computes its own metadata, and fails on this
     graph.set_codegen(torch.fx.graph.CodeGen())
     output = graph.output_node()
     output.args = (tuple(output.args[0]),)  # type: ignore[arg-type]

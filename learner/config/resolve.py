@@ -60,7 +60,7 @@ def algorithm_name(given: object) -> str:
 
 
 def provisional(given: dict[str, Any]) -> Plan:
-    """The plan or, until an env's actions decide the algorithm, that of a default one which takes these settings."""
+    """The plan. Until the env's actions decide the algorithm, a default that takes these settings stands in."""
     if given.get("algo") is not None:
         return resolve(given)
     return resolve(given | {"algo": max(DEFAULTS, key=lambda name: likeness(given, name))})
@@ -83,7 +83,7 @@ def _presets() -> dict[str, dict[str, dict[str, Any]]]:
 
 
 def _with_every_env_in_use(settings: RolloutSettings, given: dict[str, Any]) -> RolloutSettings:
-    """An actor collects at most a whole batch, so whichever of the two the user left alone gives way."""
+    """An actor collects at most a whole batch, so whichever of the two the user did not set is adjusted."""
     if "rollout_envs" not in given:
         return settings.model_copy(update={"rollout_envs": settings.envs_per_actor})
     if "envs_per_actor" in given:
@@ -119,7 +119,7 @@ def _typed(key: str, value: Any, annotation: Any) -> Any:
         value = value.strip().lower() if isinstance(value, str) else value
     value = _plain(value)
     if isinstance(value, bool) and bool not in kinds and key != "compile":
-        raise UsageError(f"{key} cannot be {str(value).lower()}: it is not a switch.")
+        raise UsageError(f"{key} cannot be {str(value).lower()}: it is not a true or false setting.")
     return [value] if tuple in kinds and isinstance(value, int) else value
 
 

@@ -13,11 +13,11 @@ from greenroom.common.system.imports import import_object
 
 Shapes = dict[str, tuple[int, ...]]
 
-SMALLEST_ATARI_SIDE = 36  # the Atari stack has nothing left of a smaller image
+SMALLEST_ATARI_SIDE = 36  # the Nature DQN's strides would leave nothing of a smaller image
 
 
 class Convolution(nn.Module):
-    """The stack of Mnih et al. (2015) into 512 units or, for a small image, 3×3 filters into 128."""
+    """The Nature DQN's convolutions (Mnih et al., 2015) into 512 units or, for a small image, 3×3 filters into 128."""
 
     def __init__(self, shape: tuple[int, ...], init: Init) -> None:
         super().__init__()
@@ -44,7 +44,7 @@ class Convolution(nn.Module):
 
 
 class JoiningEncoder(nn.Module):
-    """Convolves each image and puts the results beside the other leaves."""
+    """Runs a CNN on each image, and concatenates the results with the other leaves."""
 
     def __init__(self, shapes: Shapes, init: Init) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""The part of a world model that an actor needs: an encoder, and a state that observations correct.
+"""The part of a world model that an actor needs: an encoder, and the recurrent latent state.
 
 It is the recurrent state-space model of Hafner et al. (2019), with DreamerV3's categorical latents.
 """
@@ -28,7 +28,7 @@ def symexp(x: Tensor) -> Tensor:
 
 
 def mixed(logits: Tensor) -> Tensor:
-    """Probabilities with a little of the uniform distribution, so that no logarithm or divergence can explode."""
+    """DreamerV3's unimix: probabilities mixed with 1% of the uniform distribution, which keeps their logs finite."""
     return (1 - UNIFORM_MIX) * logits.softmax(-1) + UNIFORM_MIX / logits.shape[-1]
 
 
@@ -56,7 +56,7 @@ class ImageStages:
 
 
 class ImageEncoder(nn.Module):
-    """Black stays 0 up to the first normalisation, so that a few bright pixels are not drowned by their background."""
+    """Black stays 0 up to the first normalisation, so that the background does not outweigh a few bright pixels."""
 
     def __init__(self, shape: tuple[int, ...], first_channels: int) -> None:
         super().__init__()
@@ -90,7 +90,7 @@ class LatentEncoder(nn.Module):
 
 
 class NormalizedGru(nn.Module):
-    """DreamerV3's cell: one normalised product for all gates, and an update gate that starts mostly shut."""
+    """DreamerV3's cell: one normalised product for all gates, and an update gate biased to keep the state."""
 
     def __init__(self, inputs: int, size: int, init: Init) -> None:
         super().__init__()
@@ -116,7 +116,7 @@ class StateSpace(nn.Module):
     def advance(self, state: Tensor, action: Tensor) -> Tensor:
         """The next `h`."""
         h, z = state.split_with_sizes(self.parts, -1)
-        action = action * self.spec.latents**0.5  # as loud as all the latents together
+        action = action * self.spec.latents**0.5  # so that its norm matches that of the one-hot latents
         return self.cell.forward(self.entry.forward(torch.cat([z, action], -1)), h)
 
     def probabilities(self, outputs: Tensor) -> Tensor:

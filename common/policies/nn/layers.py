@@ -1,4 +1,4 @@
-"""Dense layers: plain, noisy, and several side by side."""
+"""Dense layers: plain, noisy, and ensembles."""
 
 import math
 from collections.abc import Callable, Sequence

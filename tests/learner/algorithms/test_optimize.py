@@ -9,7 +9,7 @@ from torch import nn
 from greenroom.common.policies.nn.layers import MLP
 from greenroom.common.policies.spec import NetworkSpec
 from greenroom.learner.algorithms.optimize import Adam, Target
-from greenroom.learner.compiling.tracing import memories, trace
+from greenroom.learner.compiling.tracing import state_blocks, trace
 from support.cases import CASES, build
 
 RATE = torch.tensor(0.05)
@@ -59,7 +59,7 @@ def test_two_adams_that_share_every_layer_can_be_traced():
     graph, used, _ = trace(traced_on, lambda batch: update(traced_on, batch), {"rate": RATE})
     for _ in range(2):
         with torch.no_grad():
-            graph(*(memories(replayed)[index] for index in used), RATE)
+            graph(*(state_blocks(replayed)[index] for index in used), RATE)
         update(eager, {"rate": RATE})
     torch.testing.assert_close(replayed.state_dict(), eager.state_dict())
 

@@ -10,8 +10,8 @@ import greenroom
 from greenroom.learner.algorithms.registry import ALGORITHMS
 from greenroom.learner.compiling import runner
 from greenroom.learner.compiling.cache import HOST_ONLY, LIBRARY, cache_folder, entry_for
-from greenroom.learner.compiling.steps import BURST, difference, eager_step
-from greenroom.learner.compiling.tracing import memories, packed, trace
+from greenroom.learner.compiling.steps import BURST, eager_step, find_mismatch
+from greenroom.learner.compiling.tracing import pack_results, state_blocks, trace
 from support.cases import CASES, build, twin
 from support.processes import flags, is_alive, wait_for_status, wait_until
 from support.rig import CPU, FRESH, small
@@ -54,12 +54,12 @@ def test_the_traced_graph_makes_the_eager_update_in_another_instances_memory(cas
     other = twin(rig)
     other.load_state_dict(rig.state())
     with torch.no_grad():
-        outputs = graph(*(memories(other)[index] for index in used), *batch.values())
+        outputs = graph(*(state_blocks(other)[index] for index in used), *batch.values())
     torch.testing.assert_close(
-        (list(outputs)), packed(expected := rig.algorithm.update(batch))[1], rtol=1e-3, atol=1e-4
+        (list(outputs)), pack_results(expected := rig.algorithm.update(batch))[1], rtol=1e-3, atol=1e-4
     )
     torch.testing.assert_close(dict(other.state_dict()), rig.state(), rtol=1e-3, atol=1e-4)
-    assert metrics == packed(expected)[0]
+    assert metrics == pack_results(expected)[0]
 
 
 @pytest.mark.slow
@@ -85,7 +85,7 @@ def test_training_in_compiled_bursts_equals_eager_training_and_gives_the_same_pr
             train_until_a_round_ends(rig)
             rig.trainer.runner.compile_now()
         monkeypatch.setattr(rig.store, "feedback", lambda keys, new, priorities=priorities: priorities.append(new))
-    for kind in rigs[0].trainer.runner._kinds.values():
+    for kind in rigs[0].trainer.runner._variants.values():
         kind.step = lambda values, step=kind.step: (sizes.append(values[-1].numel()), step(values))[1]
     assert_same_training(*rigs)
     torch.testing.assert_close(*fed, rtol=1e-2, atol=1e-3)
@@ -107,13 +107,13 @@ def test_the_check_before_a_switch_notices_another_update_and_changes_nothing():
 
     def step_like(source, **changes):
         graph, used, metrics = trace(source, source.update, batch)
-        state = [memories(rig.algorithm)[index] for index in used]
+        state = [state_blocks(rig.algorithm)[index] for index in used]
         keys = ["\n".join(metrics), "priority"]
         return lambda _: dict(zip(keys, graph(*state, *(batch | changes).values()), strict=True))
 
-    assert difference(rig.algorithm, step_like(twin(rig)), eager, values) is None
-    assert difference(rig.algorithm, step_like(other.algorithm), eager, values) == "weights"
-    assert difference(rig.algorithm, step_like(twin(rig), reward=batch["reward"] + 1), eager, values) == "metrics"
+    assert find_mismatch(rig.algorithm, step_like(twin(rig)), eager, values) is None
+    assert find_mismatch(rig.algorithm, step_like(other.algorithm), eager, values) == "weights"
+    assert find_mismatch(rig.algorithm, step_like(twin(rig), reward=batch["reward"] + 1), eager, values) == "metrics"
     torch.testing.assert_close(rig.state(), before, rtol=0, atol=0)
 
 
@@ -151,10 +151,10 @@ def test_the_settings_that_the_cache_ignores_change_no_graph(algo):
     ],
 )
 def test_the_compiler_starts_only_where_it_would_pay(share, seconds_left, mode, starts, monkeypatch):
-    monkeypatch.setattr(runner, "SETTLING_SECONDS", 0)
+    monkeypatch.setattr(runner, "LEAST_SECONDS_RUN", 0)
     rig = repeatable("a2c", compile=mode)
     train_until_a_round_ends(rig)
-    rig.trainer.runner.look(share, seconds_left)
+    rig.trainer.runner.poll_compiler(share, seconds_left)
     assert rig.trainer.runner.state == ("compiling" if starts else "eager")
     rig.trainer.runner.close()
     assert not list(cache_folder().glob("*"))
