@@ -20,6 +20,7 @@ from greenroom.common.system.stopwatch import Stopwatch
 from greenroom.learner.algorithms.base import Moment, Update
 from greenroom.learner.algorithms.registry import check_fit, find_algorithm
 from greenroom.learner.algorithms.settings import AlgorithmSettings, ReplaySettings, RolloutSettings
+from greenroom.learner.algorithms.user_modules import EncoderStatistics, check_user_modules
 from greenroom.learner.compiling.runner import UpdateRunner
 from greenroom.learner.compiling.steps import BURST, JOIN
 from greenroom.learner.config.run_settings import Plan
@@ -46,12 +47,15 @@ class Trainer:
         self._stopwatch = stopwatch or Stopwatch("other")
         run, settings = plan.run, plan.algorithm
         check_fit(run.algo, spaces.actions)
-        with seeded(run.seed):
+        self._feed = feed_for(device)
+        with seeded(run.seed), self._feed.in_use():
             self.algorithm = find_algorithm(run.algo)(settings, spaces, device)
+            check_user_modules(self.algorithm)
+        if self._feed.rounds_in_flight:  # every snapshot and checkpoint starts by asking for the policy's state
+            self.algorithm.policy.register_state_dict_pre_hook(lambda *_: self._wait_for_updates())
         self.layout = chunk_layout(settings, self.algorithm.policy, self.algorithm.window)
         self.rng = np.random.default_rng(run.seed)
         self.counters = counters
-        self._feed = feed_for(device)
         self.store: Store
         self.limiter: Limiter
         if isinstance(settings, ReplaySettings):
@@ -63,6 +67,7 @@ class Trainer:
             self.store = queue = RolloutQueue(settings, self.layout, counters)
             self.limiter = RolloutLimiter(settings, queue, self.layout.stride, run.steps, counters)
         self.statistics = ObservationStatistics(self.algorithm.policy, self.layout)
+        self._encoder_statistics = EncoderStatistics(self.algorithm)
         self.runner = UpdateRunner(plan, self.algorithm)
         self._round: Iterator[None] | None = None
         self._priorities: deque[tuple[Array, Callable[[], Array]]] = deque()
@@ -100,16 +105,19 @@ class Trainer:
                 self._stopwatch.turn_to("other")
                 return False
             self._round = self._run_round(draw)
-        for _ in self._round:
-            if time.perf_counter() - started > seconds:
-                break
-        else:
-            self._round = None
+        with self._feed.in_use():
+            for _ in self._round:
+                if time.perf_counter() - started > seconds:
+                    break
+            else:
+                self._round = None
         self._stopwatch.turn_to("other")
         return True
 
     def take_metrics(self) -> dict[str, float]:
         """Means, since the last call, over each block's last update of each kind. On a GPU this waits."""
+        if self._feed.rounds_in_flight:
+            self._wait_for_updates()
         sums: dict[str, float] = defaultdict(float)
         counts: Counter[str] = Counter()
         for key, totals in self._sums.items():
@@ -130,12 +138,16 @@ class Trainer:
             yield from self._run_block(self._feed.upload(block), priorities)
         if on_policy:  # only now, so that the updates saw the observations as the actors did
             self.statistics.apply_to_policy()
+        self._encoder_statistics.update(draw.windows)
         if priorities and draw.keys is not None:
             joined = torch.cat(priorities).detach().view(draw.keys.shape)
             self._priorities.append((draw.keys, self._feed.download(joined)))
         while len(self._priorities) > self._feed.rounds_in_flight:
             keys, wait = self._priorities.popleft()
-            self.store.feedback(keys, wait())
+            self._stopwatch.turn_to("updates")  # a GPU is still making them
+            errors = wait()
+            self._stopwatch.turn_to("sampling")
+            self.store.feedback(keys, errors)
 
     def _run_block(self, block: Tensors, priorities: list[Tensor]) -> Iterator[None]:
         choose_step = self.runner.for_block(block)
@@ -156,6 +168,12 @@ class Trainer:
         for name, value in (item for metrics in latest.values() for item in metrics.items()):
             self._sums[name] = self._sums.get(name, 0) + value.detach()
             self._counts[name] += 1
+
+    def _wait_for_updates(self) -> None:
+        """A GPU runs behind the host. Whatever reads from it first would otherwise be charged for the updates' time."""
+        self._stopwatch.turn_to("updates")
+        self._feed.synchronize()
+        self._stopwatch.turn_to("other")
 
 
 def chunk_layout(settings: AlgorithmSettings, policy: Policy, window: Window) -> Layout:

@@ -56,7 +56,8 @@ def _seconds(call: Callable[[], object]) -> float:
 
 
 if __name__ == "__main__":
-    os.nice(NICENESS)
+    if hasattr(os, "nice"):  # Windows lacks it
+        os.nice(NICENESS)
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.environ["TMPDIR"] = sys.argv[1]
     try:
         build(Path(sys.argv[1]))

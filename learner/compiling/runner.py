@@ -17,6 +17,7 @@ from greenroom.learner.algorithms.base import Algorithm, Update
 from greenroom.learner.compiling import steps
 from greenroom.learner.compiling.building import Build, BuildRequest
 from greenroom.learner.compiling.cache import LIBRARY, entry_for, read_entry
+from greenroom.learner.compiling.cuda_graphs import cuda_graph_step
 from greenroom.learner.compiling.steps import BURST, Step
 from greenroom.learner.config.run_settings import Plan
 
@@ -140,7 +141,7 @@ class UpdateRunner:
         step = entry = manifest = None
         try:
             if algorithm.device.type == "cuda":
-                step = steps.cuda_graph_step(algorithm, variant.eager, values)
+                step = cuda_graph_step(algorithm, variant.eager, values)
             else:
                 name = f"{variant.method} in bursts" if variant.is_burst else variant.method
                 entry = variant.missing_entry = variant.missing_entry or entry_for(algorithm, name, variant.example)
@@ -158,6 +159,8 @@ class UpdateRunner:
         except Exception as error:  # whatever it is, the eager update still works
             if entry is not None:
                 shutil.rmtree(entry, ignore_errors=True)  # so that a later run compiles it anew
+            if algorithm.device.type == "cuda":
+                self._mode = "off"  # one failed capture is enough to doubt the next
             self._log_fallback(variant, error)
 
     def _start_build(self, variant: _Variant) -> bool:

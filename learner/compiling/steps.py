@@ -1,6 +1,7 @@
-"""Eager, compiled and CUDA graph updates behind one signature, and the check that one may replace another."""
+"""Eager and captured updates behind one signature, and the check that one may replace another."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -21,7 +22,6 @@ METRIC_TOLERANCE = 0.02
 LEAST_SHARE_CLOSE = 0.95  # a tie between two actions changes a few priorities
 STATE_TOLERANCE = 0.2
 """As a share of how far the update moves the state. Adam turns rounding in a gradient near 0 into a whole step."""
-WARM_UP_STEPS = 3
 
 
 def eager_step(update: Update, names: Sequence[str]) -> Step:
@@ -46,59 +46,38 @@ def compiled_step(algorithm: nn.Module, library: Path, used: list[int], metrics:
     return lambda values: dict(zip(keys, run([*inputs, *values]), strict=False))
 
 
-def cuda_graph_step(algorithm: nn.Module, eager: Step, example: Sequence[Tensor]) -> Step:
-    """A graph reads and writes fixed addresses, so each batch is copied in and each result out."""
-    inputs, state, device = [x.clone() for x in example], state_blocks(algorithm), example[0].device
-    before, graph = [x.clone() for x in state], torch.cuda.CUDAGraph()
-    with torch.cuda.device(device):
-        side = torch.cuda.Stream()
-        side.wait_stream(torch.cuda.current_stream())
-        try:
-            with torch.cuda.stream(side):  # libraries choose kernels and take workspace in their first calls
-                for _ in range(WARM_UP_STEPS):
-                    eager(inputs)
-        finally:
-            torch.cuda.current_stream().wait_stream(side)
-            _restore(state, before)
-        with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
-            metrics, outputs = pack_results(eager(inputs))
-    keys = output_keys(metrics)
-
-    def step(values: Sequence[Tensor]) -> Tensors:
-        for place, value in zip(inputs, values, strict=True):
-            place.copy_(value)
-        graph.replay()
-        return {key: output.clone() for key, output in zip(keys, outputs, strict=False)}
-
-    return step
-
-
 def find_mismatch(algorithm: nn.Module, step: Step, eager: Step, values: Sequence[Tensor]) -> str | None:
     """What a step gets wrong on this batch, if anything. The state is left as it was."""
     state = state_blocks(algorithm)
-    before = [x.clone() for x in state]
-    try:
-        (metrics, expected), after = pack_results(eager(values)), [x.clone() for x in state]
-        _restore(state, before)
+    with restoring(state):
+        metrics, expected = pack_results(eager(values))
+        after_eager = [x.clone() for x in state]
+    with restoring(state) as before:
         found = step(values)
         for key, wanted in zip(output_keys(metrics), expected, strict=False):
             slack = METRIC_TOLERANCE * wanted.abs().mean() if key == "priority" else METRIC_TOLERANCE
             is_close = (found.get(key, wanted + torch.nan) - wanted).abs() <= slack + METRIC_TOLERANCE * wanted.abs()
             if is_close.float().mean() < LEAST_SHARE_CLOSE or not found[key].isfinite().all():
                 return "priorities" if key == "priority" else "metrics"
-        for old, new, own in zip(before, after, state, strict=True):
-            old, new, own = old.double(), new.double(), own.double()
+        for old, new, own in zip(before, after_eager, state, strict=True):
+            if torch.equal(own, new):  # a constant may hold infinities, as an attention mask does
+                continue
+            old, new, own = old.float(), new.float(), own.float()
             if not (own - new).norm() <= STATE_TOLERANCE * (new - old).norm() + 1e-6 * new.norm():
                 return "weights"
-        return None
-    finally:
-        _restore(state, before)
+    return None
 
 
 def output_keys(metrics: list[str]) -> list[str]:
     return [JOIN.join(metrics), "priority"] if metrics else ["priority"]
 
 
-def _restore(state: list[Tensor], saved: list[Tensor]) -> None:
-    for memory, value in zip(state, saved, strict=True):
-        memory.copy_(value)
+@contextmanager
+def restoring(tensors: list[Tensor]) -> Iterator[list[Tensor]]:
+    """Gives copies of the tensors, and puts those values back afterwards."""
+    saved = [x.detach().clone() for x in tensors]
+    try:
+        yield saved
+    finally:
+        for tensor, value in zip(tensors, saved, strict=True):
+            tensor.detach().copy_(value)

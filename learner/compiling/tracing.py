@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from greenroom.common.policies.preprocessing import Tensors
 from greenroom.learner.algorithms.base import Update
+from greenroom.learner.compiling.host_reads import RefuseHostReads
 from greenroom.learner.compiling.rewrites import rewrites
 
 if TYPE_CHECKING:
@@ -44,7 +45,8 @@ def trace(algorithm: nn.Module, update: Update, batch: Tensors) -> Traced:
     metrics: list[str] = []
 
     def step(tensors: list[Tensor]) -> list[Tensor]:
-        metrics[:], outputs = pack_results(update(dict(zip(batch, tensors, strict=True))))
+        with RefuseHostReads():
+            metrics[:], outputs = pack_results(update(dict(zip(batch, tensors, strict=True))))
         return outputs
 
     module = make_fx(step, decomposition_table=rewrites())([*batch.values()])

@@ -58,7 +58,10 @@ class JoiningEncoder(nn.Module):
 
 
 class UserEncoder(nn.Module):
-    """The user's module, which is built from the leaves' shapes and sees a single batch axis."""
+    """The user's module, which is built from the leaves' shapes and sees a single batch axis.
+
+    It runs in eval mode on the learner too, so that an update sees the same function as the actors did.
+    """
 
     def __init__(self, shapes: Shapes, reference: str) -> None:
         super().__init__()
@@ -71,6 +74,13 @@ class UserEncoder(nn.Module):
         self.module = build(dict(shapes))
         if not isinstance(self.module, nn.Module):
             raise UsageError(f"The encoder {reference} should build a torch.nn.Module from the shapes it is given.")
+        self.stateful_layers = [x for x in self.module.modules() if x.training and list(x.buffers(recurse=False))]
+        """Such as batch norm. A layer that the user has put in eval mode stays frozen."""
+        self.module.eval()
+        for layer in self.module.modules():
+            if isinstance(layer, nn.RNNBase):  # cuDNN has no backward pass in eval mode
+                layer.dropout = 0.0
+                layer.train()
         with torch.no_grad():
             features = self.module({key: torch.zeros(2, *shape) for key, shape in shapes.items()})
         if not isinstance(features, Tensor) or features.ndim != 2 or len(features) != 2:
@@ -82,6 +92,15 @@ class UserEncoder(nn.Module):
         key, shape = next(iter(self.shapes.items()))
         features: Tensor = self.module({key: x.reshape(-1, *self.shapes[key]) for key, x in inputs.items()})
         return features.reshape(*inputs[key].shape[: -len(shape)], self.size)
+
+    @torch.no_grad()
+    def update_statistics(self, inputs: Tensors) -> None:
+        """One forward pass in which the stateful layers, and no others, are in training mode."""
+        for layer in self.stateful_layers:
+            layer.training = True
+        self.forward(inputs)
+        for layer in self.stateful_layers:
+            layer.training = False
 
 
 def build_encoder(shapes: Shapes, spec: NetworkSpec) -> JoiningEncoder | UserEncoder:
