@@ -52,7 +52,7 @@ class Trainer:
             self.algorithm = find_algorithm(run.algo)(settings, spaces, device)
             check_user_modules(self.algorithm)
         if self._feed.rounds_in_flight:  # every snapshot and checkpoint starts by asking for the policy's state
-            self.algorithm.policy.register_state_dict_pre_hook(lambda *_: self._wait_for_updates())
+            torch.nn.Module.register_state_dict_pre_hook(self.algorithm.policy, lambda *_: self._wait_for_updates())
         self.layout = chunk_layout(settings, self.algorithm.policy, self.algorithm.window)
         self.rng = np.random.default_rng(run.seed)
         self.counters = counters

@@ -24,7 +24,7 @@ def plain_flatten(tensors: Sequence[Tensor]) -> Tensor:
 
 def plain_lerp(starts: list[Tensor], ends: list[Tensor], weight: float | list[Tensor]) -> None:
     for index, (start, end) in enumerate(zip(starts, ends, strict=True)):
-        start.lerp_(end, weight[index] if isinstance(weight, list) else weight)  # type: ignore[arg-type]
+        start.lerp_(end, weight[index] if isinstance(weight, list) else weight)
 
 
 def plain_adam(

@@ -24,7 +24,7 @@ def continuous():
 
 
 def state(run):
-    return newest_checkpoint(run.dir, print).part("algorithm")
+    return newest_checkpoint(run.dir).part("algorithm")
 
 
 def warm_up_only(env, source, **settings):
@@ -50,7 +50,7 @@ def test_a_policy_file_passes_on_statistics_that_then_go_on_growing(capsys):
     old = train_briefly(continuous, "td3")
     new = warm_up_only(continuous, old.dir / "best.safetensors", algo="ddpg")
     assert "These start afresh: critics." in capsys.readouterr().out
-    statistics = newest_checkpoint(new.dir, print).part("statistics")
+    statistics = newest_checkpoint(new.dir).part("statistics")
     assert statistics["moments.obs0.count"] > old.summary["env_steps"] + 50
     assert statistics["moments.obs0.variance"] == pytest.approx([20**2 / 12] * 3, rel=0.25)
     assert (greenroom.load(new.dir)([1000, 995, 1003]) == greenroom.load(old.dir)([1000, 995, 1003])).all()
@@ -118,6 +118,6 @@ def test_dreamer_passes_on_its_sizes_and_its_whole_model():
 def test_dreamers_size_is_passed_on_with_its_defaults_and_another_is_refused():
     old = warm_up_only(continuous, None, algo="dreamer", size="xs", envs_per_actor=1)
     new = warm_up_only(continuous, old.dir / "last.safetensors", envs_per_actor=1)
-    assert newest_checkpoint(new.dir, print).info.config.items() >= {"size": "xs", "gamma": 0.997, "bins": 255}.items()
+    assert newest_checkpoint(new.dir).info.config.items() >= {"size": "xs", "gamma": 0.997, "bins": 255}.items()
     with pytest.raises(UsageError, match="latents is 32, and this run's is 12"):
         warm_up_only(continuous, old.dir, size="tiny")
