@@ -1,4 +1,4 @@
-"""The acting loop: one credit in, one chunk out."""
+"""The acting loop: it collects one chunk for each credit."""
 
 from collections.abc import Callable, Iterable
 
@@ -6,8 +6,7 @@ import numpy as np
 import torch
 
 from greenroom.actor.chunk_writer import ChunkWriter
-from greenroom.actor.envs.separate import Episode, SeparateEnvs
-from greenroom.actor.envs.vector import VectorEnvs
+from greenroom.actor.envs.batch import EnvBatch, Episode
 from greenroom.common.chunks import Layout
 from greenroom.common.errors import printable
 from greenroom.common.policies.base import Exploration, Policy
@@ -32,70 +31,69 @@ def tally(episodes: Iterable[Episode]) -> data.Episodes:
 
 
 class Collector:
-    """Runs the policy in a started group of envs. `check_in` is called at every row, and raises to give up."""
+    """Runs the policy in a started batch of envs. `check_in` is called at every row, and raises to stop collecting."""
 
     def __init__(
-        self,
-        group: SeparateEnvs | VectorEnvs,
-        policy: Policy,
-        layout: Layout,
-        seed: int,
-        check_in: Callable[[], None] = lambda: None,
+        self, envs: EnvBatch, policy: Policy, layout: Layout, seed: int, check_in: Callable[[], None] = lambda: None
     ) -> None:
-        self._group, self._policy, self._layout, self._check_in = group, policy, layout, check_in
+        self.envs = envs
         self.stopwatch = Stopwatch("link")
-        self._writer = ChunkWriter(layout, group.row)
-        self._state = policy.initial_state(len(group))
+        self._policy = policy
+        self._layout = layout
+        self._check_in = check_in
+        self._writer = ChunkWriter(layout, envs.row)
         self._generator = torch.Generator().manual_seed(seed)
         self._rng = np.random.default_rng(seed)
-        self._rungs = np.array([self._rung() for _ in range(len(group))], np.float32)
+        self._ladder = np.array([self._ladder_epsilon() for _ in envs.row["first"]], np.float32)
+        self._state = policy.initial_state(len(self._ladder))
 
     @torch.inference_mode()
     def collect(self, credit: data.Credit) -> tuple[data.Header, Arrays]:
-        group, writer, columns = self._group, self._writer, credit.columns
-        row = {name: tensor[:columns] for name, tensor in group.tensors.items()}
-        state = {name: tensor[:columns] for name, tensor in self._state.items()}
-        epsilon = np.maximum(self._rungs[:columns] * credit.ladder, credit.epsilon)
+        columns = range(credit.columns)
+        row = {name: array[: credit.columns] for name, array in self.envs.row.items()}
+        tensors = {name: torch.from_numpy(array) for name, array in row.items()}
+        state = {name: tensor[: credit.columns] for name, tensor in self._state.items()}
+        epsilon = np.maximum(self._ladder[: credit.columns] * credit.ladder, credit.epsilon)
         exploration = Exploration(self._generator, torch.from_numpy(epsilon) if epsilon.any() else None)
-        episodes, decide, scale, turn_to = [], self._policy.forward, self._policy.scale.forward, self.stopwatch.turn_to
+        scale = self._policy.scale.forward
+        episodes = []
         for _ in range(self._layout.stride):
             self._check_in()
-            turn_to("policy")
-            action, extras, after = decide(row, row["first"], state, exploration)
+            self.stopwatch.turn_to("policy")
+            action, extras, next_state = self._policy.forward(tensors, tensors["first"], state, exploration)
             decided = {"action": action, **extras} | ({"state": state["state"]} if "state" in state else {})
-            writer.amend({name: tensor.numpy() for name, tensor in decided.items()}, columns)
-            state = after
+            self._writer.amend({name: tensor.numpy() for name, tensor in decided.items()}, columns)
+            state = next_state
             scaled = scale(action).numpy()
-            turn_to("env")
-            for episode in group.advance(scaled, range(columns)):
+            self.stopwatch.turn_to("env")
+            for episode in self.envs.advance(scaled, columns):
                 episodes.append(episode)
                 if episode.fault or episode.cut:
-                    writer.end_episode(episode.env)
+                    self._writer.end_episode(episode.env)
                 if credit.ladder:
-                    self._rungs[episode.env] = self._rung()
-                    epsilon[episode.env] = max(self._rungs[episode.env], credit.epsilon)
-            writer.append(group.row, columns)
+                    self._ladder[episode.env] = self._ladder_epsilon()
+                    epsilon[episode.env] = max(self._ladder[episode.env], credit.epsilon)
+            self._writer.append(row, columns)
         self.stopwatch.turn_to("link")
         for name, tensor in state.items():
-            self._state[name][:columns] = tensor
+            self._state[name][: credit.columns] = tensor
         faults = [episode.fault for episode in episodes if episode.fault]
         header = data.Header(
             sequence=credit.sequence,
-            columns=columns,
+            columns=credit.columns,
             episodes=tally(episode for episode in episodes if not (episode.fault or episode.cut)),
             faults=len(faults),
             seconds=self.stopwatch.lap(),
             fault=printable(faults[-1], MAX_ERROR_LENGTH, lines=True) if faults else "",
         )
-        return header, writer.cut(columns)
+        return header, self._writer.cut(columns)
 
     def end_episodes(self) -> None:
-        """Cut every episode short, because the envs have been used for something else."""
-        assert isinstance(self._group, SeparateEnvs)
-        for index, recorder in enumerate(self._group.recorders):
-            recorder.cut()
+        """Truncate every episode, because evaluation has used the envs."""
+        for index in range(len(self._ladder)):
+            self.envs.truncate(index)
             self._writer.end_episode(index)
 
-    def _rung(self) -> float:
-        """An epsilon from the ladder of Horgan et al. (2018), drawn per episode where they fix one per actor."""
+    def _ladder_epsilon(self) -> float:
+        """An epsilon from Ape-X's ladder (Horgan et al., 2018), drawn per episode where they fix one per actor."""
         return float(0.4 ** (1 + 7 * self._rng.random()))

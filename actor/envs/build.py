@@ -52,10 +52,8 @@ def fingerprint(source: str | Callable[..., Any]) -> int:
 
 def _is_about_arguments(error: TypeError, env_args: dict[str, Any]) -> bool:
     """Whether the call that built the env was wrong, as opposed to something inside it."""
-    text, depth, frame = str(error), 0, error.__traceback__
-    while frame is not None:
-        depth, frame = depth + 1, frame.tb_next
-    return depth == 1 or any(f"unexpected keyword argument '{name}'" in text for name in env_args)
+    raised_by_the_call = error.__traceback__ is not None and error.__traceback__.tb_next is None
+    return raised_by_the_call or any(f"unexpected keyword argument '{name}'" in str(error) for name in env_args)
 
 
 def _find(reference: str) -> Any:
@@ -81,8 +79,8 @@ def _make(env_id: str, /, **env_args: Any) -> Env:
     except gym.error.Error as error:
         if env_id in gym.registry:
             raise
-        cure = "Name a registered id, package.module:Id or path/to/file.py:Name."
-        raise UsageError(f"Unknown env {env_id!r}. {error}\n{cure}") from None
+        advice = "Name a registered id, package.module:Id or path/to/file.py:Name."
+        raise UsageError(f"Unknown env {env_id!r}. {error}\n{advice}") from None
 
 
 def _make_atari(env_id: str, /, **env_args: Any) -> Env:

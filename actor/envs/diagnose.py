@@ -1,4 +1,4 @@
-"""Trying an env with random actions, and looking for what makes training fail quietly."""
+"""Stepping an env with random actions, to find problems that would make training fail silently."""
 
 import time
 import traceback
@@ -17,7 +17,7 @@ from greenroom.common.errors import GreenroomError, RunError
 from greenroom.common.spaces import Actions, Array, Arrays, Spaces
 
 STEPS = 500
-MOST_SECONDS = 10.0
+MAX_SECONDS = 10.0
 LARGE_REWARD = 1_000.0
 
 
@@ -26,7 +26,7 @@ class Diagnosis(NamedTuple):
     steps: int
     seconds: float
     episodes: list[tuple[int, float]]
-    """The length and the return of each that ended."""
+    """The length and the return of each episode that ended."""
     problems: list[str]
 
 
@@ -52,18 +52,21 @@ def diagnose(env: Env) -> Diagnosis:
 def _diagnose(env: Env) -> Diagnosis:
     describe(env)
     find_mask = mask_finder(env, *reset(env, 0))
-    spaces, timed, rng = describe(env, masked=find_mask is not None), _Timed(env), np.random.default_rng(0)
-    group = SeparateEnvs([timed], spaces, find_mask if spaces.masked else None)
-    rows, episodes, deadline = [], [], time.monotonic() + MOST_SECONDS
-    group.start([0])
+    spaces = describe(env, masked=find_mask is not None)
+    timed = _Timed(env)
+    rng = np.random.default_rng(0)
+    batch = SeparateEnvs([timed], spaces, find_mask if spaces.masked else None)
+    rows, episodes = [], []
+    deadline = time.monotonic() + MAX_SECONDS
+    batch.start([0])
     while timed.steps < STEPS and (time.monotonic() < deadline or not timed.steps):
-        rows.append({name: array[0].copy() for name, array in group.row.items()})
-        episodes += group.advance(_random_action(spaces.actions, rows[-1].get("mask"), rng)[None], [0])
-    seen = {name: np.stack([*(row[name] for row in rows), array[0]]) for name, array in group.row.items()}
+        rows.append({name: array[0].copy() for name, array in batch.row.items()})
+        episodes += batch.advance(_random_action(spaces.actions, rows[-1].get("mask"), rng)[None], [0])
+    seen = {name: np.stack([*(row[name] for row in rows), array[0]]) for name, array in batch.row.items()}
     whole, faults = [(x.length, x.score) for x in episodes if not x.fault], [x.fault for x in episodes if x.fault]
     problems = [f"{fault} It broke {faults.count(fault)} of the episodes." for fault in dict.fromkeys(faults)]
-    problems += [*_in_observations(env, spaces, seen), *_in_the_task(spaces, seen, bool(whole), timed.steps)]
-    if not _repeats(env, spaces):
+    problems += [*_observation_problems(env, spaces, seen), *_task_problems(spaces, seen, bool(whole), timed.steps)]
+    if not _is_seeded(env, spaces):
         problems.append("reset(seed=0) starts differently each time. Call super().reset(seed=seed), and use np_random.")
     return Diagnosis(spaces, timed.steps, timed.seconds, whole, problems)
 
@@ -77,7 +80,7 @@ def _random_action(actions: Actions, mask: Array | None, rng: np.random.Generato
     return np.asarray(choices[0] if actions.kind == "discrete" else choices)
 
 
-def _in_observations(env: Env, spaces: Spaces, seen: Arrays) -> Iterator[str]:
+def _observation_problems(env: Env, spaces: Spaces, seen: Arrays) -> Iterator[str]:
     for name, leaf in spaces.observations.items():
         space, values = reduce(lambda parent, step: parent[step], leaf.path, env.observation_space), seen[name]  # type: ignore[index]
         found = f"{values.min():.4g} to {values.max():.4g}"
@@ -91,7 +94,7 @@ def _in_observations(env: Env, spaces: Spaces, seen: Arrays) -> Iterator[str]:
             yield f"{leaf.label} is declared up to {leaf.brightest:g} but went from {found}, so it looks black."
 
 
-def _in_the_task(spaces: Spaces, seen: Arrays, has_ended: bool, steps: int) -> Iterator[str]:
+def _task_problems(spaces: Spaces, seen: Arrays, has_ended: bool, steps: int) -> Iterator[str]:
     rewards = seen["reward"][~seen["first"]]
     if not rewards.any():
         yield f"Every reward was 0 in {steps} random steps. If rewards are that rare, exploration may never find one."
@@ -103,7 +106,7 @@ def _in_the_task(spaces: Spaces, seen: Arrays, has_ended: bool, steps: int) -> I
         yield "The actions have no usable bounds, so sac, td3 and ddpg need --set action_limit=..."
 
 
-def _repeats(env: Env, spaces: Spaces) -> bool:
+def _is_seeded(env: Env, spaces: Spaces) -> bool:
     def start() -> list[bytes]:
         observation, _ = reset(env, 0)
         return [read_leaf(observation, leaf).tobytes() for leaf in spaces.leaves]

@@ -1,4 +1,4 @@
-"""One environment behind the boundary: what it returns is checked and copied into a row."""
+"""Stepping one env: what it returns is checked and copied into a row."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -41,21 +41,25 @@ class Recorder:
     """Steps one env and keeps its current row, which is entry `index` of the arrays that it shares with others."""
 
     def __init__(self, env: Env, spaces: Spaces, find_mask: MaskFinder | None, row: Arrays, index: int) -> None:
-        self.env, self._spaces, self._find_mask = env, spaces, find_mask
-        self._row, self._index = row, index
+        self.env = env
+        self._spaces = spaces
+        self._find_mask = find_mask
+        self._row = row
+        self._index = index
         self._leaves = [(leaf, row[name]) for name, leaf in spaces.observations.items()]
         self._reward, self._first, self._last, self._terminal = (
             row[x].data for x in ("reward", "first", "last", "terminal")
         )
-        (leaf, array), is_alone = self._leaves[0], len(self._leaves) == 1 and find_mask is None
-        self._plain = (leaf.shape, array.dtype) if is_alone and not leaf.path and leaf.kind != "categorical" else None
-        """The shape and type of an observation that can be copied without a look, which most envs give."""
-        self._place = array[index : index + 1].data.cast("B")
+        leaf, array = self._leaves[0]
+        is_simple = len(self._leaves) == 1 and find_mask is None and not leaf.path and leaf.kind != "categorical"
+        self._plain = (leaf.shape, array.dtype) if is_simple else None
+        """The shape and dtype of an observation that can be copied with no further check, as most can."""
+        self._bytes = array[index : index + 1].data.cast("B")
         self.score, self.length = 0.0, 0
         self.info: Any = None
         self.ended = True
         self.fault = ""
-        """What is wrong with the latest row. The group looks for NaN in float observations, for all envs at once."""
+        """What is wrong with the latest row. The batch looks for NaN in float observations, for all envs at once."""
 
     def reset(self, seed: int | None = None) -> None:
         observation, self.info = reset(self.env, seed)
@@ -90,10 +94,6 @@ class Recorder:
         self.length += 1
         self._record("step", observation, reward, terminal, last)
 
-    def cut(self) -> None:
-        """End the episode at the current row, as a time limit would."""
-        self.ended = self._row["last"][self._index] = True
-
     def _record(self, call: str, observation: Any, reward: float, terminal: bool, last: bool) -> None:
         index = self._index
         self._reward[index], self._first[index], self._terminal[index] = reward, call == "reset", terminal  # type: ignore[call-overload]
@@ -117,15 +117,15 @@ class Recorder:
             self.fault = not_finite(str(error))
 
     def _copied(self, observation: Any) -> bool:
-        """Take an observation that needs no closer look, and say whether it was one."""
+        """The fast path: copy an observation that needs no further check, and return whether this was one."""
         is_plain = type(observation) is np.ndarray and (observation.shape, observation.dtype) == self._plain
         if is_plain and type(self.info) is dict and MASK_KEY not in self.info:
-            self._place[:] = observation.tobytes()
+            self._bytes[:] = observation.tobytes()
             return True
         return False
 
     def _record_mask(self, found: Any, terminal: bool, last: bool) -> None:
-        """Nothing is chosen on a last row, so there the mask may be empty or missing."""
+        """No action is chosen on a last row, so there the mask may be empty or missing."""
         actions = self._spaces.actions
         mask = None if terminal or (last and found is None) else read_mask(found, actions)
         if mask is not None and allows_an_action(mask, actions):

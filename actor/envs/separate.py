@@ -1,4 +1,4 @@
-"""Several environments that one batched call of the policy acts for."""
+"""A batch of separate envs, stepped one after another."""
 
 import math
 import numbers
@@ -6,11 +6,11 @@ import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import torch
 
+from greenroom.actor.envs.batch import Episode
 from greenroom.actor.envs.describe import Env, MaskFinder
 from greenroom.actor.envs.recorder import Recorder, not_finite
 from greenroom.actor.envs.watchdog import Watchdog
@@ -27,27 +27,13 @@ HEALTHY_STEPS = 100
 _RAISED = "The env raised an exception.\n"
 
 
-class Episode(NamedTuple):
-    env: int
-    score: float
-    length: int
-    info: dict[str, float]
-    fault: str = ""
-    """What went wrong, if that is why it ended."""
-    cut: bool = False
-    """It was broken off for another reason, and counts for nothing."""
-
-
 def env_seed(*keys: int) -> int:
     """A seed that shares no stream with those of other keys."""
     return int(np.random.SeedSequence([len(keys), *keys]).generate_state(1)[0] >> 1)
 
 
 class SeparateEnvs:
-    """Holds each env's current row. The row after a last row comes from a reset, and any other from a step.
-
-    With `rebuild`, an env that raises is replaced by what that returns for its place in the group.
-    """
+    """An `EnvBatch`. With `rebuild`, an env that raises is replaced by `rebuild(index)`."""
 
     def __init__(
         self,
@@ -58,58 +44,58 @@ class SeparateEnvs:
         watchdog: Watchdog | None = None,
     ) -> None:
         self.row = {name: np.zeros((len(envs), *x.shape), x.dtype) for name, x in observed_cells(spaces).items()}
-        self.tensors = {name: torch.from_numpy(array) for name, array in self.row.items()}
-        """The same memory as `row`."""
         self.recorders = [Recorder(env, spaces, find_mask, self.row, index) for index, env in enumerate(envs)]
-        self._cast, self._rebuild, self._watchdog = ActionCaster(spaces.actions), rebuild, watchdog or Watchdog()
+        self.time_limit = _time_limit(envs[0])
+        self._cast = ActionCaster(spaces.actions)
+        self._rebuild = rebuild
+        self._watchdog = watchdog or Watchdog()
         self._floats = [(x.label, self.row[name]) for name, x in spaces.observations.items() if x.dtype == "float32"]
-        self._faults, self._seeds = [0] * len(envs), [0] * len(envs)
-
-    def __len__(self) -> int:
-        return len(self.recorders)
+        self._faults = [0] * len(envs)
+        self._seeds = [0] * len(envs)
 
     def start(self, seeds: Sequence[int]) -> None:
-        """Begin an episode in as many envs as there are seeds."""
         self._seeds[: len(seeds)] = seeds
         for recorder, seed in zip(self.recorders, seeds, strict=False):
             self._attempt(recorder, recorder.reset, seed)
-        self._find_faults()
-        self._settle(range(len(seeds)))
+        self._find_non_finite()
+        self._finish_episodes(range(len(seeds)))
 
     def advance(self, actions: Array, indexes: Sequence[int]) -> list[Episode]:
-        """Move the given envs to their next row, by `[B, ...]` scaled actions, and return the episodes that ended.
-
-        A row with a fault is replaced by a new episode's first, so the row before it must be marked last.
-        """
-        ready, recorders, move_on, eventful = self._cast(actions), self.recorders, self._watchdog.move_on, []
+        env_actions = self._cast(actions)
+        ended = []
         with self._watchdog:
             for index in indexes:
-                recorder = recorders[index]
-                move_on()
+                recorder = self.recorders[index]
+                self._watchdog.move_on()
                 try:
                     if recorder.ended:
                         recorder.reset()
                     else:
-                        recorder.step(ready[index])
+                        recorder.step(env_actions[index])
                 except (Exception, SystemExit) as error:
-                    self._note(recorder, error)
+                    self._record_exception(recorder, error)
                 if recorder.ended or recorder.fault:
-                    eventful.append(index)
-        return self._settle(indexes if self._find_faults() else eventful)
+                    ended.append(index)
+        return self._finish_episodes(indexes if self._find_non_finite() else ended)
+
+    def truncate(self, index: int) -> Episode:
+        recorder = self.recorders[index]
+        recorder.ended = self.row["last"][index] = True
+        return Episode(index, recorder.score, recorder.length, {})
 
     def _attempt(self, recorder: Recorder, call: Callable[[Any], None], argument: Any) -> None:
         try:
             with self._watchdog:
                 call(argument)
         except (Exception, SystemExit) as error:
-            self._note(recorder, error)
+            self._record_exception(recorder, error)
 
-    def _note(self, recorder: Recorder, error: BaseException) -> None:
+    def _record_exception(self, recorder: Recorder, error: BaseException) -> None:
         if self._rebuild is None or isinstance(error, GreenroomError):
             raise error
         recorder.fault = _RAISED + traceback.format_exc().strip()
 
-    def _settle(self, indexes: Sequence[int]) -> list[Episode]:
+    def _finish_episodes(self, indexes: Sequence[int]) -> list[Episode]:
         episodes = []
         for index in indexes:
             recorder = self.recorders[index]
@@ -121,7 +107,7 @@ class SeparateEnvs:
                 self._faults[index] = 0
         return episodes
 
-    def _find_faults(self) -> bool:
+    def _find_non_finite(self) -> bool:
         found = False
         for label, array in self._floats:
             finite = np.isfinite(array)
@@ -135,18 +121,26 @@ class SeparateEnvs:
         recorder = self.recorders[index]
         while recorder.fault:
             self._faults[index] = count = 1 if recorder.length >= HEALTHY_STEPS else self._faults[index] + 1
-            raised, recorder.length = recorder.fault.startswith(_RAISED), 0
+            raised = recorder.fault.startswith(_RAISED)
+            recorder.length = 0
             if count >= (RAISES_IN_A_ROW if raised else FAULTS_IN_A_ROW):
                 raise RunError(f"{count} episodes in a row have broken. {recorder.fault}")
             if raised:
                 time.sleep(FIRST_PAUSE_SECONDS * 3 ** (count - 1))
             self._attempt(recorder, self._replace if raised else recorder.reset, index if raised else None)
-            self._find_faults()
+            self._find_non_finite()
 
     def _replace(self, index: int) -> None:
         assert self._rebuild is not None
-        self.recorders[index].env, self._seeds[index] = self._rebuild(index), env_seed(self._seeds[index])
+        self.recorders[index].env = self._rebuild(index)
+        self._seeds[index] = env_seed(self._seeds[index])
         self.recorders[index].reset(self._seeds[index])
+
+
+def _time_limit(env: Env) -> int | None:
+    if env.has_wrapper_attr("_max_episode_steps"):  # a TimeLimit, which a factory's env has without a spec
+        return int(env.get_wrapper_attr("_max_episode_steps"))
+    return env.spec.max_episode_steps if env.spec else None
 
 
 def _numbers(info: Any) -> dict[str, float]:

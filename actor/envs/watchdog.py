@@ -1,8 +1,8 @@
-"""Telling an env that is stuck from an actor that is only waiting."""
+"""Detecting a call into an env that hangs."""
 
 
 class Watchdog:
-    """The acting thread enters it around each call into an env, and another thread looks at it now and then."""
+    """The acting thread enters it around each call into an env, and another thread polls `is_stuck`."""
 
     def __init__(self) -> None:
         self.timeout_seconds: float | None = None
@@ -19,6 +19,6 @@ class Watchdog:
         self._crossings += 2
 
     def is_stuck(self) -> bool:
-        """Whether one call has lasted since the last look."""
+        """Whether one call has lasted since the previous poll."""
         before, self._seen = self._seen, self._crossings
         return self._seen == before and self._seen % 2 == 1

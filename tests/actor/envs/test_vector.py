@@ -36,6 +36,18 @@ def test_an_env_that_was_left_out_of_a_chunk_gives_no_false_transition():
         assert valid.any()
 
 
+def test_both_batches_advance_any_subset_of_their_envs_and_truncate_an_episode():
+    _, separate, vector = both_ways()
+    for envs in (separate.envs, vector.envs):
+        before = envs.row["obs0"].copy()
+        envs.advance(np.zeros(3, int), [2, 0])
+        assert (envs.row["obs0"] - before)[:, -1].tolist() == [1, 0, 1]
+        assert envs.truncate(2).length == 1
+        assert envs.row["last"][2]
+        envs.advance(np.zeros(3, int), [2])
+        assert envs.row["first"][2]
+
+
 def test_cart_poles_own_vector_form_learns():
     run = greenroom.train("CartPole-v1", "ppo", actors=0, vector_env=True, stop_at_return=200, seed=1, quiet=True)
     assert run.summary["final_return"] >= 200
