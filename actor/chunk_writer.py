@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from greenroom.common.chunks import Layout
-from greenroom.common.spaces import Arrays
+from greenroom.common.spaces import Array, Arrays
 
 
 class ChunkWriter:
@@ -18,7 +18,10 @@ class ChunkWriter:
         self._layout = layout
         envs = len(first_row["first"])
         self._rows = {name: np.zeros((layout.rows, envs, *x.shape), x.dtype) for name, x in layout.cells().items()}
-        self._current = [layout.overlap - 1] * envs
+        self._current = np.full(envs, layout.overlap - 1)
+        self._in_step = range(0)
+        """Leading columns that move together. Their current row is `_shared`, which is faster than `_current`."""
+        self._shared = 0
         # The rows before the first are padding: episodes of no steps, which no loss counts.
         for name, value in first_row.items():
             self._rows[name][: layout.overlap] = value
@@ -26,32 +29,46 @@ class ChunkWriter:
 
     def amend(self, values: Arrays, columns: Sequence[int]) -> None:
         """Write into the columns' current rows, such as the actions chosen there."""
-        rows = [self._current[column] for column in columns]
-        is_slice = columns == range(len(rows)) and rows.count(rows[0]) == len(rows)  # the usual case, and much faster
-        index = (rows[0], slice(len(rows))) if is_slice else (rows, list(columns))
+        index = self._move(columns, 0)
         for name, value in values.items():
             self._rows[name][index] = value
 
     def append(self, row: Arrays, columns: Sequence[int]) -> None:
-        for column in columns:
-            self._current[column] += 1
-        self.amend(row, columns)
+        index = self._move(columns, 1)
+        for name, value in row.items():
+            self._rows[name][index] = value
 
     def end_episode(self, column: int) -> None:
-        self._rows["last"][self._current[column], column] = True
+        self._rows["last"][self._current_row(column), column] = True
 
     def is_full(self, column: int) -> bool:
-        return self._current[column] == self._layout.rows - 1
+        return self._current_row(column) == self._layout.rows - 1
 
     def cut(self, columns: Sequence[int]) -> Arrays:
         """A copy of these full columns, as a chunk. Their last `overlap` rows stay, to begin the next one."""
         layout = self._layout
-        for column in columns:
-            assert self.is_full(column)
-            self._current[column] = layout.overlap - 1
+        assert self.is_full(columns[0])
+        self._move(columns, -layout.stride)
         chosen = slice(len(columns)) if columns == range(len(columns)) else list(columns)
         chunk = {}
-        for name, rows in self._rows.items():
-            chunk[name] = rows[layout.window_starts if name == "state" else slice(None), chosen].copy()
-            rows[: layout.overlap, chosen] = rows[layout.stride :, chosen]
+        for name, array in self._rows.items():
+            chunk[name] = array[layout.window_starts if name == "state" else slice(None), chosen].copy()
+            array[: layout.overlap, chosen] = array[layout.stride :, chosen]
         return chunk
+
+    def _current_row(self, column: int) -> int:
+        return self._shared if column in self._in_step else int(self._current[column])
+
+    def _move(self, columns: Sequence[int], by: int) -> int | tuple[int, slice] | tuple[Array, Array]:
+        """Move the columns' current rows, and return their index in a `[rows, columns]` array."""
+        if columns != self._in_step:
+            self._current[: len(self._in_step)] = self._shared
+            chosen = np.array(columns)
+            if columns != range(len(chosen)) or np.ptp(self._current[chosen]):
+                self._in_step = range(0)
+                self._current[chosen] += by
+                return self._current[chosen], chosen
+            self._in_step = range(len(chosen))
+            self._shared = int(self._current[0])
+        self._shared += by
+        return self._shared if len(columns) == len(self._current) else (self._shared, slice(len(columns)))

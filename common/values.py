@@ -1,4 +1,4 @@
-"""Values as people type them, read the same way from a flag and from a file."""
+"""Parsing settings' values, in the same way from a flag and from a config file."""
 
 import json
 import math
@@ -21,7 +21,7 @@ _NONE = {"none": True}  # TOML has no null, so a file spells it as this table
 
 
 def parse_value(text: str) -> Any:
-    """A number (`1e6`, `1_000`, `100k`), a truth value, None, a list or a table; anything else stays text."""
+    """A number (`1e6`, `1_000`, `100k`), a boolean, None, a list or a table; anything else stays text."""
     word = text.strip()
     if word.lower() in _WORDS:
         return _WORDS[word.lower()]
@@ -45,7 +45,7 @@ def parse_value(text: str) -> Any:
 
 
 def _number(text: str) -> int | float:
-    """`1e6` and `2.5e5` are counts; `1.0` and `3e-4` are not."""
+    """`1e6` and `2.5e5` become ints; `1.0` and `3e-4` stay floats."""
     if re.fullmatch(r"[+-]?[\d_]+", text):
         return int(text)
     number = float(text)
@@ -64,7 +64,7 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
 
 
 def read_config(path: Path) -> dict[str, Any]:
-    """A TOML file, however it was saved, in which a value may also be written as it would be in a flag."""
+    """A TOML file in UTF-8 or UTF-16, with any line endings. A value may also be written as in a flag."""
     lines = _read_text(path).replace("\r\n", "\n").replace("\r", "\n").split("\n")
     for _ in range(100):
         try:
@@ -75,10 +75,10 @@ def read_config(path: Path) -> dict[str, Any]:
         except tomllib.TOMLDecodeError as error:
             place = re.search(r"at line (\d+)", str(error))
             index = int(place[1]) - 1 if place else len(lines) - 1
-            mended = _as_toml(lines[index])
-            if mended == lines[index]:
+            rewritten = _as_toml(lines[index])
+            if rewritten == lines[index]:
                 raise UsageError(f"{path} is not valid TOML: {error}. Write one `key = value` a line.") from None
-            lines[index] = mended
+            lines[index] = rewritten
     raise UsageError(f"{path} is not valid TOML: too many of its values lack quotes.")
 
 

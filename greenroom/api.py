@@ -73,7 +73,8 @@ def train(
     from greenroom.env_names import TRAINED_HERE, name_env
     from greenroom.launch.run import Launch, launch
 
-    named, display = name_env(env), Display() if quiet else default_display()
+    named = name_env(env)
+    display = Display() if quiet else default_display()
     chosen = {key: x for key, x in (settings | {"algo": algo}).items() if x is not None or key not in _FLAGS}
     single = {"envs_per_actor": 1, "eval_envs": 0} if named.single else {}
     given = gather(config, chosen, single, {"env": named.name})
@@ -125,7 +126,7 @@ def follow(
     allow_imports: bool = False,
     credentials: Source | None = None,
 ) -> "FollowedPolicy":
-    """The policy of a live learner, at `HOST:PORT` or in a run folder, kept current in the background.
+    """The policy of a live learner, at `HOST:PORT` or in a run folder, updated in the background.
 
     It waits `timeout` seconds for a first snapshot, and takes at most one every `min_interval` seconds. `which="best"`
     follows the best evaluated one. With `hold`, new weights act only from the next `reset()`.

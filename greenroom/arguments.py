@@ -49,13 +49,9 @@ def only_env_args(values: dict[str, Any], command: str) -> dict[str, Any]:
     return env_args
 
 
-def whole_number(name: str, value: object, least: int = 0, most: int = 10**15) -> int:
+def whole_number(name: str, value: Any, least: int = 0, most: int = 10**15) -> int:
     number = parse_value(value) if isinstance(value, str) else value
-    if (
-        isinstance(number, bool)
-        or not hasattr(number, "__float__")
-        or not least <= float(number) <= most
-        or float(number) % 1
-    ):
+    is_number = hasattr(number, "__float__") and not isinstance(number, bool)
+    if not is_number or not least <= float(number) <= most or float(number) % 1:
         raise UsageError(f"{name} should be a whole number from {least:,} to {most:,}, not {value!r:.80}.")
     return int(float(number))

@@ -12,7 +12,7 @@ from greenroom.common.errors import UsageError
 from greenroom.common.system.children import child_environment
 
 TRAINED_HERE: dict[str, Any] = {}
-"""By run id, the envs that have no name outside this process, so that `evaluate` finds them while it lives."""
+"""The envs that other processes cannot import, by run id, so that `evaluate` in this process can find them."""
 
 _PROBE = """
 import importlib, sys, gymnasium
@@ -26,9 +26,9 @@ elif importlib.import_module(package) and env_id in gymnasium.registry:
 
 class NamedEnv(NamedTuple):
     name: str
-    """In angle brackets if it only describes the env."""
+    """In angle brackets if it is only a label, from which the env cannot be built."""
     local: str | Callable[..., Any] | None = None
-    """What builds the env, if the name is of no use to another process."""
+    """The env's factory, if other processes cannot build it from the name."""
     single: bool = False
     """It is an instance, so there is only one."""
 
@@ -37,10 +37,11 @@ def name_env(env: Any) -> NamedEnv:
     if isinstance(env, str | os.PathLike):
         return _name_id(os.fspath(env))
     if not isinstance(env, type) and hasattr(env, "step"):
-        return NamedEnv(_instance_name(env), lambda: _lent(env), single=True)
+        return NamedEnv(_instance_name(env), lambda: _without_close(env), single=True)
     if not callable(env):
         raise UsageError(f"The env should be an id, a class, a factory or a gymnasium.Env, not {env!r:.80}.")
-    module, name = sys.modules.get(getattr(env, "__module__", "")), getattr(env, "__qualname__", "env")
+    module = sys.modules.get(getattr(env, "__module__", ""))
+    name = getattr(env, "__qualname__", "env")
     path = getattr(module, "__file__", None)
     found = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
     if module is None or module.__name__ == "__main__" or found is not env or not path:
@@ -61,15 +62,15 @@ def _instance_name(env: Any) -> str:
     return f"<{spec.id if spec else type(getattr(env, 'unwrapped', env)).__name__}>"
 
 
-def _lent(env: Any) -> Any:
-    """The caller's env stays open."""
+def _without_close(env: Any) -> Any:
+    """A wrapper that leaves the caller's env open."""
     import gymnasium
 
-    class Lent(gymnasium.Wrapper[Any, Any, Any, Any]):
+    class WithoutClose(gymnasium.Wrapper[Any, Any, Any, Any]):
         def close(self) -> None:
             pass
 
-    return Lent(env) if isinstance(env, gymnasium.Env) else env
+    return WithoutClose(env) if isinstance(env, gymnasium.Env) else env
 
 
 def _name_id(env_id: str) -> NamedEnv:
@@ -80,16 +81,9 @@ def _name_id(env_id: str) -> NamedEnv:
     entry_point = gymnasium.registry[env_id].entry_point
     module = entry_point.partition(":")[0] if isinstance(entry_point, str) else getattr(entry_point, "__module__", "")
     package = module.partition(".")[0]
-    running = Path(sys.argv[0]).stem
-    command = [
-        sys.executable,
-        "-P",
-        "-c",
-        _PROBE,
-        env_id,
-        "gymnasium" if package in ("__main__", running, "") else package,
-    ]
-    lines = subprocess.run(
-        command, env=child_environment(), capture_output=True, text=True, check=False
-    ).stdout.splitlines()
+    if package in ("__main__", Path(sys.argv[0]).stem, ""):  # importing the running script would run it again
+        package = "gymnasium"
+    command = [sys.executable, "-P", "-c", _PROBE, env_id, package]
+    probe = subprocess.run(command, env=child_environment(), capture_output=True, text=True, check=False)
+    lines = probe.stdout.splitlines()
     return NamedEnv(lines[-1]) if lines and lines[-1].endswith(env_id) else NamedEnv(env_id, env_id)

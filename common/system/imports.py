@@ -1,4 +1,4 @@
-"""Finding the user's own code from `package.module:Name` or `path/to/file.py:Name`."""
+"""Importing the user's code, named as `package.module:Name` or `path/to/file.py:Name`."""
 
 import importlib
 import importlib.util
@@ -19,7 +19,7 @@ def absolute(reference: str) -> str:
 
 
 def unplaced(reference: str) -> str:
-    """What stays the same when a file is moved."""
+    """The reference without its folder, so that it still matches after the file is moved."""
     return reference.strip().rpartition("/")[2] if ".py:" in reference else reference.strip()
 
 
@@ -54,7 +54,7 @@ def import_object(reference: str) -> Any:
 def _import_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise UsageError(f"There is no file {path}. Check the path, which must exist wherever an actor runs.")
-    # Its own name lets siblings import it back, unless that name belongs to another module.
+    # The module takes the file's name, so that siblings can import it, unless another module has that name.
     for name in (path.stem, f"{path.stem}_{zlib.crc32(bytes(path)):x}"):
         loaded = sys.modules.get(name)
         if loaded is not None and Path(getattr(loaded, "__file__", None) or "").resolve() == path:

@@ -1,4 +1,4 @@
-"""`greenroom check`: what greenroom makes of an env, before a long run is spent on it."""
+"""`greenroom check`: test an env before a long run is spent on it."""
 
 import tempfile
 from contextlib import closing
@@ -24,23 +24,21 @@ FIRST_UPDATE_STEPS = 16
 
 
 def check_env(given: dict[str, Any]) -> None:
-    """Whatever would stop a run raises, as it would there. What would only make it learn badly is listed."""
+    """Raises for a problem that would stop a run, and lists those that would only make it learn badly."""
     given = {"seed": 0} | given
     run = provisional(given).run
     with closing(env_factory(run.env, run.env_args)(0)) as env:
         found = diagnose(env)
     spaces = found.spaces
-    algo = given.get("algo") or default_algorithm(spaces.actions, "action_limit" in given)
+    default = default_algorithm(spaces.actions, "action_limit" in given)
+    algo = given.get("algo") or default
     fitting = [name for name in ALGORITHMS if _fits(name, spaces, given)]
     rows = [
         *((leaf.label, str(leaf)) for leaf in spaces.leaves),
         ("action", f"{spaces.actions}{', masked' if spaces.masked else ''}"),
         ("speed", f"{found.steps / found.seconds:,.0f} steps/s in one env, over {found.steps} random steps"),
         ("episodes", _episodes(found)),
-        (
-            "algorithms",
-            f"{', '.join(fitting)}; by default {default_algorithm(spaces.actions, 'action_limit' in given)}",
-        ),
+        ("algorithms", f"{', '.join(fitting)}; by default {default}"),
     ]
     width = max(len(label) for label, _ in rows) + 2
     for label, text in rows:
@@ -67,7 +65,7 @@ def _episodes(found: Diagnosis) -> str:
 
 
 def _replay(given: dict[str, Any], algos: list[str], spaces: Spaces) -> str:
-    """For the first of these algorithms that has one. The user's settings belong to the very first."""
+    """The replay memory of the first of `algos` that has a replay. The user's settings apply to `algos[0]` only."""
     for algo in algos:
         plan = resolve((given if algo == algos[0] else {key: given[key] for key in ("env", "seed")}) | {"algo": algo})
         if isinstance(plan.algorithm, ReplaySettings):
@@ -77,8 +75,10 @@ def _replay(given: dict[str, Any], algos: list[str], spaces: Spaces) -> str:
                 if algo == algos[0]:
                     raise
                 continue
-            layout, memory = chunk_layout(plan.algorithm, algorithm.policy, algorithm.window), usable_memory_bytes()
-            steps, each = replay_capacity(plan.algorithm, layout, 10**15, memory), bytes_per_step(layout)
+            layout = chunk_layout(plan.algorithm, algorithm.policy, algorithm.window)
+            memory = usable_memory_bytes()
+            steps = replay_capacity(plan.algorithm, layout, 10**15, memory)
+            each = bytes_per_step(layout)
             return ("" if algo == algos[0] else f"none with {algos[0]}; ") + (
                 f"{each:,.0f} bytes a step with {algo}, so {steps * each / 1e6:,.0f} MB when its {steps:,} steps are "
                 f"full, of {memory / 1e6:,.0f} MB here"
@@ -88,7 +88,8 @@ def _replay(given: dict[str, Any], algos: list[str], spaces: Spaces) -> str:
 
 def _first_update(given: dict[str, Any]) -> str:
     """A real run, cut down to a few steps."""
-    plan, steps = resolve(given), FIRST_UPDATE_STEPS
+    plan = resolve(given)
+    steps = FIRST_UPDATE_STEPS
     brief = {"warmup_steps": steps - 1, "updates_per_step": 1, "column_steps": 8, "rollout_steps": steps}
     brief |= {"rollout_envs": 1, "envs_per_actor": 1, "epochs": 1, "sequence_steps": 4}
     brief = {key: value for key, value in brief.items() if key in plan.config or key == "column_steps"}

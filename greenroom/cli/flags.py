@@ -14,7 +14,7 @@ def _option(flag: str, metavar: str, text: str) -> Any:
 
 
 def _choose_log_format(name: str) -> str:
-    """It goes into the environment, where the report of a failure finds it too."""
+    """The choice goes into an environment variable, so that an error message follows it too."""
     if name.strip().lower() not in ("text", "json"):
         raise BadParameter(f"it should be text or json, not {name!r}.")
     os.environ[FORMAT_VARIABLE] = name
@@ -22,28 +22,21 @@ def _choose_log_format(name: str) -> str:
 
 
 _ENV_FORMS = "A gymnasium id, package.module:Id or path/to/file.py:Name."
+_ALGORITHMS = "dqn, c51, qrdqn, rainbow, r2d2, sac, td3, ddpg, a2c, ppo, impala or dreamer"
 _LEARNER_FORMS = "HOST:PORT, or the run folder of a live learner."
 
 Env = Annotated[str | None, Argument(metavar="ENV", help=_ENV_FORMS, show_default=False)]
 Learner = Annotated[str, Argument(metavar="LEARNER", help=_LEARNER_FORMS)]
 Source = Annotated[str, Argument(metavar="SOURCE", help="A run folder, a policy file or a learner's HOST:PORT.")]
 
-Algo = Annotated[
-    str | None,
-    _option(
-        "--algo",
-        "NAME",
-        "dqn, c51, qrdqn, rainbow, r2d2, sac, td3, ddpg, a2c, ppo, impala or dreamer. Default: one that fits.",
-    ),
-]
+Algo = Annotated[str | None, _option("--algo", "NAME", f"{_ALGORITHMS}. Default: one that fits the actions.")]
 Actors = Annotated[
-    str | None,
-    _option("--actors", "N", "Actor processes; 0 acts in this process. Default: the cores less one, if useful."),
+    str | None, _option("--actors", "N", "Actor processes; 0 acts in this process. Default: up to the cores less one.")
 ]
 Steps = Annotated[str | None, _option("--steps", "N", "Env steps, over all actors. Default: the preset's, or 100k.")]
 StopAtReturn = Annotated[str | None, _option("--stop-at-return", "R", "End the run when an evaluation reaches R.")]
 Seed = Annotated[str | None, _option("--seed", "S", "Default: drawn at random, and recorded.")]
-Device = Annotated[str | None, _option("--device", "D", "The learner's: auto (the default), cpu, cuda or cuda:N.")]
+Device = Annotated[str | None, _option("--device", "D", "Where to train: auto (the default), cpu, cuda or cuda:N.")]
 RunDir = Annotated[Path | None, _option("--run-dir", "DIR", "Where the run is kept. Default: a new folder in runs/.")]
 InitFrom = Annotated[
     str | None, _option("--init-from", "SOURCE", "Start from the weights of a run folder, policy file or learner.")
@@ -51,7 +44,7 @@ InitFrom = Annotated[
 Config = Annotated[Path | None, _option("--config", "FILE.toml", "Settings, such as a run's config.toml.")]
 Set = Annotated[list[str] | None, _option("--set", "KEY=VALUE", "A setting, such as gamma=0.98. May be repeated.")]
 Bind = Annotated[str | None, Option("--bind", metavar="HOST:PORT", help="Where the learner listens for gRPC.")]
-DataPort = Annotated[int | None, _option("--data-port", "PORT", "Where it listens for ZMQ. Default: a free port.")]
+DataPort = Annotated[int | None, _option("--data-port", "PORT", "The learner's ZMQ port. Default: a free one.")]
 MetricsBind = Annotated[str | None, _option("--metrics-bind", "HOST:PORT", "Serve Prometheus metrics here.")]
 LogFormat = Annotated[
     str,
@@ -61,7 +54,7 @@ Resume = Annotated[bool, Option("--resume", help="Continue the run in --run-dir,
 Credentials = Annotated[
     Path | None, _option("--credentials", "FILE", "From `greenroom credentials`. Default: $GREENROOM_CREDENTIALS.")
 ]
-CredentialsFolder = Annotated[Path, Argument(metavar="DIR", help="Where to write them.")]
+CredentialsFolder = Annotated[Path, Argument(metavar="DIR", help="The folder to write the files in.")]
 Insecure = Annotated[
     bool, Option("--insecure", help="Use no credentials. Anyone who can reach the learner can then join its run.")
 ]
@@ -73,28 +66,28 @@ SeenDataPort = Annotated[str | None, _option("--data-port", "PORT", "The learner
 OtherEnv = Annotated[str | None, _option("--env", "ENV", "Build this env in place of the run's.")]
 EnvArgs = Annotated[list[str] | None, _option("--set", "env_args.NAME=VALUE", "An argument for the env.")]
 Wait = Annotated[
-    float | None, _option("--wait", "SECONDS", "Give up after so long without the other side. Default: never.")
+    float | None, _option("--wait", "SECONDS", "How long to wait for an actor or learner. Default: for ever.")
 ]
 
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Which = Annotated[str, Option("--which", metavar="best|last", help="The run's best policy, or its last.")]
 Episodes = Annotated[str, Option("--episodes", metavar="N", help="Greedy episodes to play.")]
-EpisodeSeed = Annotated[str, Option("--seed", metavar="S", help="Decides the episodes.")]
+EpisodeSeed = Annotated[str, Option("--seed", metavar="S", help="The seed of the episodes.")]
 AllowImports = Annotated[bool, Option("--allow-imports", help="Run the env or encoder code that the policy names.")]
 Video = Annotated[Path | None, _option("--video", "FILE", "Record the first three episodes, as .mp4 or .gif.")]
 OnnxOut = Annotated[Path, _option("--out", "FILE.onnx", "Where to write the model.")]
 PullOut = Annotated[Path, _option("--out", "FILE", "A policy file or, if its name ends in .onnx, an ONNX model.")]
-KeepPulling = Annotated[bool, Option("--watch", help="Keep the file current until the run has finished.")]
-Every = Annotated[float, Option("--every", metavar="SECONDS", help="With --watch, the least time between two files.")]
+WatchPolicy = Annotated[bool, Option("--watch", help="Keep the file current until the run has finished.")]
+Every = Annotated[float, Option("--every", metavar="SECONDS", help="With --watch, the minimum time between writes.")]
 FirstWait = Annotated[
     float | None,
     _option("--wait", "SECONDS", "How long to wait for a first policy. Default: 10, or for ever with --watch."),
 ]
 
-KeepShowing = Annotated[bool, Option("--watch", help="Keep showing it until the run ends.")]
+WatchStatus = Annotated[bool, Option("--watch", help="Keep updating until the run ends.")]
 RunFolders = Annotated[list[Path], Argument(metavar="DIR...", help="Run folders, or folders of them.")]
 PlotOut = Annotated[Path, _option("--out", "FILE.png", "Where to write the picture: .png, .svg or .pdf.")]
-PlotX = Annotated[str, Option("--x", metavar="steps|seconds", help="What the return is drawn against.")]
-PlotY = Annotated[str | None, _option("--y", "eval|train", "Which return. Default: eval, if every run has one.")]
+PlotX = Annotated[str, Option("--x", metavar="steps|seconds", help="The x axis.")]
+PlotY = Annotated[str | None, _option("--y", "eval|train", "The return to plot. Default: eval, if every run has one.")]
 AlgoArgument = Annotated[str, Argument(metavar="ALGO", help="An algorithm's name, or path/to/file.py:Name.")]
 PresetEnv = Annotated[str | None, _option("--env", "ENV", "Show this env's preset in place of the defaults.")]

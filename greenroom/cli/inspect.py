@@ -1,4 +1,4 @@
-"""The commands that show how things stand."""
+"""The commands that inspect an env, an algorithm or a run."""
 
 import json
 import shutil
@@ -13,7 +13,7 @@ from greenroom.display.live import Display, default_display, echo
 def check(
     env: flags.Env = None, algo: flags.Algo = None, config: flags.Config = None, assignments: flags.Set = None
 ) -> None:
-    """Try an env: its spaces, problems, speed, algorithms and memory."""
+    """Test an env, and report its spaces, problems, speed, usable algorithms and replay memory."""
     given = from_flags(config, assignments, env=env, algo=algo)
     if not given.get("env"):
         raise UsageError("Name an env, as in: greenroom check CartPole-v1")
@@ -27,7 +27,8 @@ def settings(algo: flags.AlgoArgument, env: flags.PresetEnv = None) -> None:
     from greenroom.learner.config.descriptions import meaning
     from greenroom.learner.config.resolve import resolve
 
-    plan, lines = resolve({"env": env or "any", "algo": algo, "seed": 0}), []
+    plan = resolve({"env": env or "any", "algo": algo, "seed": 0})
+    lines = []
     width = min(shutil.get_terminal_size().columns, 120)
     for title, values in ((f"{plan.run.algo}:", plan.algorithm), ("Every run:", plan.run)):
         lines += ["", title]
@@ -40,11 +41,11 @@ def settings(algo: flags.AlgoArgument, env: flags.PresetEnv = None) -> None:
 
 def status(
     learner: flags.Learner,
-    watch: flags.KeepShowing = False,
+    watch: flags.WatchStatus = False,
     credentials: flags.Credentials = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Show how a live run stands."""
+    """Show the status of a live run."""
     from rich.console import Console
 
     from greenroom.cli.status import statuses

@@ -29,7 +29,8 @@ def evaluate(
 ) -> None:
     """Play greedy episodes with a trained policy, and report their returns."""
     env_args = only_env_args(parse_assignments(assignments or []), "evaluate")
-    count, first_seed = whole_number("--episodes", episodes, 1), whole_number("--seed", seed)
+    count = whole_number("--episodes", episodes, 1)
+    first_seed = whole_number("--seed", seed)
     import torch
 
     torch.set_num_threads(1)
@@ -63,16 +64,16 @@ def export(
 
     policy = api.load(source, which.lower(), allow_imports=allow_imports, credentials=credentials)
     exported = to_onnx(policy._current())
-    with replacing_output(out) as aside:
-        aside.write_bytes(exported.content)
-    heading = f"Wrote {out}, which agrees with the policy on {exported.checked_rows} made-up observations."
+    with replacing_output(out) as temporary:
+        temporary.write_bytes(exported.content)
+    heading = f"Wrote {out}, which agrees with the policy on {exported.checked_rows} random observations."
     echo("\n  ".join([heading, *exported.signature]))
 
 
 def pull(
     learner: flags.Learner,
     out: flags.PullOut,
-    watch: flags.KeepPulling = False,
+    watch: flags.WatchPolicy = False,
     which: flags.Which = "last",
     every: flags.Every = 1.0,
     wait: flags.FirstWait = None,

@@ -1,5 +1,8 @@
 """The commands that train."""
 
+from pathlib import Path
+from typing import Any
+
 import typer
 
 from greenroom.actor.messages import ActorConfig
@@ -12,6 +15,8 @@ from greenroom.common.values import parse_assignments
 from greenroom.display.live import default_display
 from greenroom.launch.credentials import write_credentials
 from greenroom.launch.run import MAX_LOCAL_ACTORS, Launch, launch
+
+_SETTINGS = ("env", "algo", "steps", "stop_at_return", "seed", "device", "init_from")
 
 
 def train(
@@ -35,22 +40,7 @@ def train(
     log_format: flags.LogFormat = "text",
 ) -> None:
     """Train an agent, with a learner and actors on this machine."""
-    chosen = {"algo": algo, "steps": steps, "stop_at_return": stop_at_return, "seed": seed, "device": device}
-    given = from_flags(config, assignments, env=env, init_from=init_from, **chosen)
-    count = None if actors is None else whole_number("--actors", actors)
-    _launch(
-        Launch(
-            given,
-            actors=count,
-            run_dir=run_dir,
-            resume=resume,
-            bind=bind,
-            data_port=data_port,
-            metrics_bind=metrics_bind,
-            credentials=credentials,
-            insecure=insecure,
-        )
-    )
+    _launch(**locals())
 
 
 def learner(
@@ -74,22 +64,7 @@ def learner(
     wait: flags.Wait = None,
 ) -> None:
     """Run a learner, which actors may join and leave at any time."""
-    chosen = {"algo": algo, "steps": steps, "stop_at_return": stop_at_return, "seed": seed, "device": device}
-    given = from_flags(config, assignments, env=env, init_from=init_from, **chosen)
-    _launch(
-        Launch(
-            given,
-            serve_only=True,
-            patience_seconds=wait,
-            run_dir=run_dir,
-            resume=resume,
-            bind=bind,
-            data_port=data_port,
-            metrics_bind=metrics_bind,
-            credentials=credentials,
-            insecure=insecure,
-        )
-    )
+    _launch(**locals(), serve_only=True)
 
 
 def actor(
@@ -104,12 +79,12 @@ def actor(
     log_format: flags.LogFormat = "text",
     wait: flags.Wait = None,
 ) -> None:
-    """Act for a learner until its run is over."""
+    """Collect experience for a learner until its run is over."""
     env_args = only_env_args(parse_assignments(assignments or []), "actor")
     count = (
         usable_cores() if processes.lower() == "auto" else whole_number("--processes", processes, 1, MAX_LOCAL_ACTORS)
     )
-    orders = ActorConfig(
+    actor_config = ActorConfig(
         learner=learner,
         credentials=None if insecure else presented(credentials),
         patience_seconds=wait,
@@ -121,16 +96,27 @@ def actor(
     from greenroom.launch.actors import act
 
     with default_display():
-        act(orders, count)
+        act(actor_config, count)
 
 
 def credentials(folder: flags.CredentialsFolder) -> None:
-    """Write the learner's, the actors' and a read-only credentials file. Those that exist are kept."""
+    """Write the learner's, the actors' and a read-only credentials file. Existing files are kept."""
     for path, is_new in write_credentials(folder.expanduser()).items():
         print(f"{'Wrote' if is_new else 'Kept'} {path}")
 
 
-def _launch(request: Launch) -> None:
+def _launch(
+    config: Path | None,
+    assignments: list[str] | None,
+    actors: str | None = None,
+    wait: float | None = None,
+    **options: Any,
+) -> None:
+    """Takes every option of `train` and `learner`. Those that are not settings are fields of `Launch`."""
+    del options["log_format"]  # its callback has applied it
+    given = from_flags(config, assignments, **{key: options.pop(key) for key in _SETTINGS})
+    count = None if actors is None else whole_number("--actors", actors)
+    request = Launch(given, actors=count, patience_seconds=wait, **options)
     try:
         with default_display() as display:
             signal = launch(request, display).signal

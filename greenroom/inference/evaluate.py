@@ -18,11 +18,11 @@ from greenroom.common.system.imports import unplaced
 from greenroom.env_names import TRAINED_HERE
 from greenroom.inference.bootstrap import bootstrap_interval
 from greenroom.inference.policy import TrainedPolicy
-from greenroom.inference.video import check_video, filming, rendering_env
+from greenroom.inference.video import check_video, recording, rendering_env
 
-MOST_ENVS = 10
-MOST_EPISODES = 1_000_000
-FILMED_EPISODES = 3
+MAX_ENVS = 10
+MAX_EPISODES = 1_000_000
+VIDEO_EPISODES = 3
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Scores:
     capped: int
     """The episodes that were cut off before they ended."""
     faults: int
-    """Those that were left out and played anew, because the env gave NaN or infinity."""
+    """The episodes that were left out and replaced, because the env gave NaN or infinity."""
     returns: list[float] = field(repr=False)
     info: dict[str, float]
     """The mean of each number in the `info` of the episodes' last steps."""
@@ -56,7 +56,8 @@ def score(
 ) -> Scores:
     """The run's own env arguments apply unless another env is given. A file of the same name is the same env."""
     info, module, _ = policy._current()
-    episodes, seed = whole_number("episodes", episodes, 1, MOST_EPISODES), whole_number("seed", seed)
+    episodes = whole_number("episodes", episodes, 1, MAX_EPISODES)
+    seed = whole_number("seed", seed)
     max_steps = None if max_steps is None else whole_number("max_steps", max_steps, 1)
     own = env is None or (isinstance(env, str) and unplaced(env) == unplaced(info.env))
     if env is None and info.env.startswith("<"):
@@ -71,26 +72,27 @@ def score(
             "Name it with --env or env=, or pass --allow-imports, or allow_imports=True to greenroom.load."
         )
     instance = not isinstance(env, type) and hasattr(env, "step")
-    source, env_args = (lambda: env) if instance else env or info.env, (info.env_args if own else {}) | env_args
+    source = (lambda: env) if instance else env or info.env
+    env_args = (info.env_args if own else {}) | env_args
 
     def play_in(envs: list[Env], count: int) -> Played:
         find_mask = mask_finder(envs[0], *reset(envs[0], seed))
         spaces = describe(envs[0], masked=find_mask is not None)
         if spaces != info.policy.spaces:
             raise UsageError(f"This env differs from the policy's: {info.policy.spaces.difference(spaces)}.")
-        group = SeparateEnvs(envs, spaces, find_mask if spaces.masked else None)
-        return play(module, group, count, seed, max_steps or info.eval_max_steps)
+        batch = SeparateEnvs(envs, spaces, find_mask if spaces.masked else None)
+        return play(module, batch, count, seed, max_steps or info.eval_max_steps)
 
     if video is not None:  # an episode depends on its seed alone, so these are the first of those that are scored
         check_video(video)
         with ExitStack() as cleanup:
             shown = env if instance else cleanup.enter_context(rendering_env(source, env_args))
-            play_in([cleanup.enter_context(filming(shown, info.policy.spaces, video))], min(episodes, FILMED_EPISODES))
+            play_in([cleanup.enter_context(recording(shown, info.policy.spaces, video))], min(episodes, VIDEO_EPISODES))
     factory = env_factory(source, {} if instance else env_args)
     with ExitStack() as cleanup:
         envs = [env if instance else cleanup.enter_context(factory(0))]
-        with suppress(Exception):  # some envs can exist only once
-            while len(envs) < min(episodes, 1 if instance or envs[0].render_mode == "human" else MOST_ENVS):
+        with suppress(Exception):  # some envs allow only one instance
+            while len(envs) < min(episodes, 1 if instance or envs[0].render_mode == "human" else MAX_ENVS):
                 envs.append(cleanup.enter_context(factory(len(envs))))
         played, capped, faults = play_in(envs, episodes)
     returns = [episode.score for episode in played]

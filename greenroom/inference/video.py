@@ -2,7 +2,7 @@
 
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +18,8 @@ from greenroom.common.system.extras import missing_extra, require_extra
 from greenroom.common.system.files import output_path, replacing_output
 
 SMALLEST_SIDE = 256
-USUAL_FRAMES_PER_SECOND = 30
-SHORTEST_GIF_MILLISECONDS = 20  # players take a shorter frame for a long one
+DEFAULT_FRAMES_PER_SECOND = 30
+SHORTEST_GIF_MILLISECONDS = 20  # viewers slow down frames that are shorter than this
 
 
 def check_video(path: Path) -> None:
@@ -39,7 +39,8 @@ class VideoRecorder(gym.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: Env, spaces: Spaces, writer: Any) -> None:
         super().__init__(env)
-        self._writer, self._image = writer, next((x for x in spaces.leaves if x.kind == "image"), None)
+        self._writer = writer
+        self._image = next((x for x in spaces.leaves if x.kind == "image"), None)
         self._start: Array | None = None
 
     def reset(self, **arguments: Any) -> Any:
@@ -66,23 +67,19 @@ class VideoRecorder(gym.Wrapper[Any, Any, Any, Any]):
             if self._image is None:
                 raise UsageError("A video needs an env whose render() returns an image with render_mode='rgb_array'.")
             frame = _as_picture(read_leaf(result[0], self._image), self._image)
-        return _for_players(frame)
+        return _as_video_frame(frame)
 
 
 @contextmanager
-def filming(env: Env, spaces: Spaces, path: Path) -> Iterator[VideoRecorder]:
+def recording(env: Env, spaces: Spaces, path: Path) -> Iterator[VideoRecorder]:
     import imageio.v2 as imageio
 
-    rate = env.metadata.get("render_fps") or USUAL_FRAMES_PER_SECOND
+    rate = env.metadata.get("render_fps") or DEFAULT_FRAMES_PER_SECOND
     options: dict[str, Any] = {"fps": rate, "macro_block_size": 2, "ffmpeg_log_level": "error"}
     if path.suffix.lower() == ".gif":
         options = {"duration": max(SHORTEST_GIF_MILLISECONDS, 1000 / rate), "loop": 0}
-    with replacing_output(path) as aside:
-        writer = imageio.get_writer(aside, **options)
-        try:
-            yield VideoRecorder(env, spaces, writer)
-        finally:
-            writer.close()
+    with replacing_output(path) as temporary, closing(imageio.get_writer(temporary, **options)) as writer:
+        yield VideoRecorder(env, spaces, writer)
 
 
 def _as_picture(image: Array, leaf: Leaf) -> Array:
@@ -90,7 +87,7 @@ def _as_picture(image: Array, leaf: Leaf) -> Array:
     return np.asarray(image * (255 / leaf.brightest)).clip(0, 255).astype(np.uint8)
 
 
-def _for_players(frame: Array) -> Array:
+def _as_video_frame(frame: Array) -> Array:
     """RGB bytes, large enough to see, with the even sides that H.264 needs."""
     frame = np.atleast_3d(frame * 255 if frame.dtype.kind == "f" and frame.max() <= 1 else frame).astype(np.uint8)
     frame = frame[..., :3] if frame.shape[-1] >= 3 else frame[..., -1:].repeat(3, -1)

@@ -20,11 +20,11 @@ from greenroom.proto import control_pb2 as control
 from greenroom.proto import data_pb2 as data
 
 ACTOR = "this process"
-NOW = 0.0  # no lease runs out, and nothing that is learned depends on a clock
+NOW = 0.0  # a stopped clock: no lease expires, and training does not depend on timing
 
 
 def act_here(session: Session, env: str | Callable[..., Any] | None, should_stop: Callable[[], bool]) -> None:
-    """Until the run is over or `should_stop` says so."""
+    """Act until the run is over or `should_stop` returns True."""
     settings = session.coordinator.settings
     with _global_seed(settings.seed) if settings.deterministic else nullcontext():
         try:
@@ -68,12 +68,11 @@ class DirectLink:
         self._loop = Loop(session, NoTransport(), should_stop)
 
     def join(self) -> control.Assignment:
-        return self._coordinator.join(
-            control.JoinRequest(protocol_version=PROTOCOL_VERSION, actor_id=ACTOR, name=ACTOR)
-        )
+        request = control.JoinRequest(protocol_version=PROTOCOL_VERSION, actor_id=ACTOR, name=ACTOR)
+        return self._coordinator.join(request)
 
     def admit(self, request: control.AdmitRequest) -> control.Admission:
-        request.actor_id, request.name, request.run_id = ACTOR, ACTOR, self._coordinator.run_id
+        request.MergeFrom(control.AdmitRequest(actor_id=ACTOR, name=ACTOR, run_id=self._coordinator.run_id))
         return self._coordinator.admit(request, NOW)
 
     def next_job(self) -> data.Credit | data.EvaluationJob:

@@ -18,7 +18,7 @@ class RunSettings(Settings):
     steps: Count = 100_000
     """Env steps, over all actors, after which the run ends."""
     seed: Annotated[int, Field(ge=0, lt=2**63)]
-    """The root of every seed in the run. By default it is drawn at random and recorded."""
+    """The seed from which all others in the run derive. By default it is drawn at random and recorded."""
     init_from: Annotated[str, Field(min_length=1)] | None = None
     """A run folder, policy file or live learner whose weights a new run starts from."""
     device: str = "auto"
@@ -26,33 +26,34 @@ class RunSettings(Settings):
     threads: Annotated[int, Field(ge=1, le=1024)] | None = None
     """The learner's CPU threads. By default one for small networks, and the spare cores, up to 8, for large ones."""
     compile: Literal["auto", "on", "off"] = "auto"
-    """Capture the update: as a CUDA graph or, in the background, with a C++ compiler. `auto` waits until that pays."""
+    """Compile the update: as a CUDA graph on a GPU, or in the background with a C++ compiler. `auto` compiles only
+    when enough of the run is left to repay the compile time."""
     deterministic: bool = False
     """Repeat a seeded run bit for bit: one process, one thread and uniform replay."""
     stop_at_return: float | None = None
     """End the run when an evaluation reaches this mean return."""
     eval_every_steps: CountOrZero | None = None
-    """Steps between evaluations; 0 is never. By default they grow from 1,000 to a twentieth of the run."""
+    """Steps between evaluations; 0 is never. By default the interval grows from 1,000 to a twentieth of the run."""
     eval_episodes: Annotated[int, Field(ge=1, le=100_000)] = 20
     """Greedy episodes in an evaluation."""
     eval_max_steps: Count | None = None
-    """Where an evaluation's episode is cut off. By default the env's registered limit, or else 2,000."""
+    """The step limit of an evaluation episode. By default the env's registered limit, or else 2,000."""
     eval_envs: Annotated[int, Field(ge=0, le=MAX_COLUMNS)] = 10
-    """Separate envs that an actor builds to evaluate in. With 0 it cuts its training episodes and uses those envs."""
+    """Extra envs that an actor builds for evaluation. With 0 it truncates its training episodes and uses those envs."""
     vector_env: bool = False
-    """Train in the env's own vectorised form, if its id is registered with a `vector_entry_point`."""
+    """Train in the gymnasium vector env that the env's id registers as its `vector_entry_point`."""
     env_timeout_seconds: Positive = 180.0
-    """An actor whose env takes longer over one `reset`, `step` or construction has hung, and is restarted."""
+    """The time limit for one `reset`, `step` or construction of an env. An actor that exceeds it is restarted."""
     checkpoint_every_seconds: Positive = 30.0
-    """The most training that a crash can roll back."""
+    """Seconds between checkpoints, which is the most training that a crash can roll back."""
     journal: bool = True
-    """Write each chunk of a replay agent to disk before it is acknowledged, so that a resume finds its replay."""
+    """Write each chunk of a replay agent to disk before it is acknowledged, so that a resume restores replay."""
     env_args: dict[str, Any] = Field(default_factory=dict)
     """Keyword arguments for the env, set one by one as `env_args.NAME`."""
 
     @field_validator("compile", mode="before")
     @classmethod
-    def _may_be_a_switch(cls, value: object) -> object:
+    def _accept_booleans(cls, value: object) -> object:
         return {True: "on", False: "off"}[value] if isinstance(value, bool) else value
 
     @field_validator("env_args")
@@ -65,7 +66,7 @@ class RunSettings(Settings):
         return plain
 
     @model_validator(mode="after")
-    def _can_stop(self) -> Self:
+    def _check_combinations(self) -> Self:
         if self.stop_at_return is not None and self.eval_every_steps == 0:
             raise ValueError("stop_at_return needs evaluations, and eval_every_steps=0 turns them off")
         if self.vector_env and not self.eval_envs:

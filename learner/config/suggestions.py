@@ -1,4 +1,4 @@
-"""What to tell someone whose setting does not exist."""
+"""The error message for an unknown setting."""
 
 import difflib
 from collections.abc import Collection
@@ -6,18 +6,8 @@ from collections.abc import Collection
 from greenroom.learner.algorithms.registry import ALGORITHMS
 from greenroom.learner.config.run_settings import RunSettings
 
-_FLAGS = (
-    "actors",
-    "run_dir",
-    "bind",
-    "data_port",
-    "metrics_bind",
-    "log_format",
-    "insecure",
-    "config",
-    "resume",
-    "credentials",
-)
+_NETWORK_FLAGS = ("bind", "data_port", "metrics_bind", "insecure", "credentials")
+_FLAGS = ("actors", "run_dir", "log_format", "config", "resume", *_NETWORK_FLAGS)
 _STABLE_BASELINES = {
     "buffer_size": "replay_capacity",
     "clip_range": "clip",
@@ -59,7 +49,7 @@ def unknown_key(key: str, algo: str, known: Collection[str]) -> str:
 
 
 def likeness(keys: Collection[str], algo: str) -> float:
-    """How well these keys, misspelt or not, suit an algorithm."""
+    """How closely these keys match an algorithm's settings: 0 if it has them all, and lower for each that it lacks."""
     known = [*RunSettings.model_fields, *ALGORITHMS[algo].settings_type.model_fields]
     unknown = [key for key in keys if key not in known]
     return sum(max(difflib.SequenceMatcher(None, key, name).ratio() for name in known) - 1 for key in unknown)
