@@ -1,5 +1,6 @@
 """Scoring a policy: greedy episodes, several at a time."""
 
+import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -32,10 +33,11 @@ def play(
     seed: int,
     max_steps: int | None = None,
     check_in: Callable[[], None] = lambda: None,
+    longest_episode: int = 0,
 ) -> Played:
     """Each episode has its own seed and is played to its end, so short ones are not favoured and the number of envs
     does not change the result."""
-    limit = max_steps or envs.time_limit or UNLIMITED_ENV_STEPS
+    limit = max_steps or min(envs.time_limit or UNLIMITED_ENV_STEPS, longest_episode or sys.maxsize)
     row = {name: torch.from_numpy(array) for name, array in envs.row.items()}
     played: list[Episode] = []
     faults: list[str] = []

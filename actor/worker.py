@@ -88,7 +88,7 @@ class _Worker:
         Snapshot.decode(published.data).load_into(self._eval_policy)
         envs = self._eval_envs()
         episodes, capped, faults = play(
-            self._eval_policy, envs, job.episodes, job.seed, job.max_steps, self._link.check_in
+            self._eval_policy, envs, job.episodes, job.seed, job.max_steps, self._link.check_in, job.longest_episode
         )
         if envs is self._collector.envs:
             self._collector.end_episodes()

@@ -101,31 +101,29 @@ class Credit(_message.Message):
     def __init__(self, sequence: _Optional[int] = ..., columns: _Optional[int] = ..., min_version: _Optional[int] = ..., epsilon: _Optional[float] = ..., ladder: bool = ...) -> None: ...
 
 class EvaluationJob(_message.Message):
-    __slots__ = ("version", "episodes", "max_steps", "seed", "first_episode")
+    __slots__ = ("version", "episodes", "max_steps", "seed", "longest_episode")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     EPISODES_FIELD_NUMBER: _ClassVar[int]
     MAX_STEPS_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
-    FIRST_EPISODE_FIELD_NUMBER: _ClassVar[int]
+    LONGEST_EPISODE_FIELD_NUMBER: _ClassVar[int]
     version: int
     episodes: int
     max_steps: int
     seed: int
-    first_episode: int
-    def __init__(self, version: _Optional[int] = ..., episodes: _Optional[int] = ..., max_steps: _Optional[int] = ..., seed: _Optional[int] = ..., first_episode: _Optional[int] = ...) -> None: ...
+    longest_episode: int
+    def __init__(self, version: _Optional[int] = ..., episodes: _Optional[int] = ..., max_steps: _Optional[int] = ..., seed: _Optional[int] = ..., longest_episode: _Optional[int] = ...) -> None: ...
 
 class EvaluationResult(_message.Message):
-    __slots__ = ("version", "episodes", "capped", "faults", "fault", "first_episode")
+    __slots__ = ("version", "episodes", "capped", "faults", "fault")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     EPISODES_FIELD_NUMBER: _ClassVar[int]
     CAPPED_FIELD_NUMBER: _ClassVar[int]
     FAULTS_FIELD_NUMBER: _ClassVar[int]
     FAULT_FIELD_NUMBER: _ClassVar[int]
-    FIRST_EPISODE_FIELD_NUMBER: _ClassVar[int]
     version: int
     episodes: Episodes
     capped: int
     faults: int
     fault: str
-    first_episode: int
-    def __init__(self, version: _Optional[int] = ..., episodes: _Optional[_Union[Episodes, _Mapping]] = ..., capped: _Optional[int] = ..., faults: _Optional[int] = ..., fault: _Optional[str] = ..., first_episode: _Optional[int] = ...) -> None: ...
+    def __init__(self, version: _Optional[int] = ..., episodes: _Optional[_Union[Episodes, _Mapping]] = ..., capped: _Optional[int] = ..., faults: _Optional[int] = ..., fault: _Optional[str] = ...) -> None: ...

@@ -1,5 +1,6 @@
 """The commands that train."""
 
+from inspect import Signature, signature
 from pathlib import Path
 from typing import Any
 
@@ -43,28 +44,14 @@ def train(
     _launch(**locals())
 
 
-def learner(
-    env: flags.Env = None,
-    algo: flags.Algo = None,
-    steps: flags.Steps = None,
-    stop_at_return: flags.StopAtReturn = None,
-    seed: flags.Seed = None,
-    device: flags.Device = None,
-    run_dir: flags.RunDir = None,
-    resume: flags.Resume = False,
-    init_from: flags.InitFrom = None,
-    config: flags.Config = None,
-    assignments: flags.Set = None,
-    bind: flags.Bind = "127.0.0.1:50051",
-    data_port: flags.DataPort = None,
-    metrics_bind: flags.MetricsBind = None,
-    credentials: flags.Credentials = None,
-    insecure: flags.Insecure = False,
-    log_format: flags.LogFormat = "text",
-    wait: flags.Wait = None,
-) -> None:
+def learner(bind: flags.Bind = "127.0.0.1:50051", wait: flags.Wait = None, **options: Any) -> None:
     """Run a learner, which actors may join and leave at any time."""
-    _launch(**locals(), serve_only=True)
+    _launch(bind=bind, patience_seconds=wait, serve_only=True, **options)
+
+
+# typer reads a command's options from its signature: those of `train` less --actors, and the two above.
+_options = {**signature(train).parameters, **signature(learner).parameters}
+learner.__signature__ = Signature([x for x in _options.values() if x.name not in ("actors", "options")])  # type: ignore[attr-defined]
 
 
 def actor(
@@ -105,18 +92,12 @@ def credentials(folder: flags.CredentialsFolder) -> None:
         print(f"{'Wrote' if is_new else 'Kept'} {path}")
 
 
-def _launch(
-    config: Path | None,
-    assignments: list[str] | None,
-    actors: str | None = None,
-    wait: float | None = None,
-    **options: Any,
-) -> None:
+def _launch(config: Path | None, assignments: list[str] | None, actors: str | None = None, **options: Any) -> None:
     """Takes every option of `train` and `learner`. Those that are not settings are fields of `Launch`."""
     del options["log_format"]  # its callback has applied it
     given = from_flags(config, assignments, **{key: options.pop(key) for key in _SETTINGS})
     count = None if actors is None else whole_number("--actors", actors)
-    request = Launch(given, actors=count, patience_seconds=wait, **options)
+    request = Launch(given, actors=count, **options)
     try:
         with default_display() as display:
             signal = launch(request, display).signal

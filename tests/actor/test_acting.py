@@ -55,6 +55,13 @@ def test_an_evaluation_does_not_depend_on_how_many_envs_play_it():
     assert len({episode.score for episode in few}) == 7
 
 
+def test_longest_episode_bounds_the_envs_own_limit_but_not_max_steps():
+    rig = Rig(Sampled, "ppo", **small("ppo"))
+    envs = SeparateEnvs([Sampled(length=50)], rig.spaces, None)
+    assert play(rig.acting, envs, 1, 0, longest_episode=9).episodes[0].length == 9
+    assert play(rig.acting, envs, 1, 0, max_steps=12, longest_episode=9).episodes[0].length == 12
+
+
 def test_an_env_file_can_import_its_siblings_from_a_path_with_spaces_and_accents(tmp_path):
     folder = tmp_path / "mes envs é"
     folder.mkdir()
