@@ -68,8 +68,7 @@ def read_config(path: Path) -> dict[str, Any]:
     lines = _read_text(path).replace("\r\n", "\n").replace("\r", "\n").split("\n")
     for _ in range(100):
         try:
-            values: dict[str, Any] = _replace(tomllib.loads("\n".join(lines), parse_float=_number), _NONE, None)
-            return values
+            return dict(_replace(tomllib.loads("\n".join(lines), parse_float=_number), _NONE, None))
         except RecursionError:
             raise UsageError(f"{path} is nested too deeply.") from None
         except tomllib.TOMLDecodeError as error:

@@ -38,8 +38,7 @@ class Run:
     @property
     def summary(self) -> dict[str, Any]:
         """The contents of summary.json."""
-        summary: dict[str, Any] = json.loads((self.dir / run_files.SUMMARY).read_text(encoding="utf-8"))
-        return summary
+        return dict(json.loads((self.dir / run_files.SUMMARY).read_text(encoding="utf-8")))
 
     def __fspath__(self) -> str:
         return str(self.dir)

@@ -45,8 +45,7 @@ def only_env_args(values: dict[str, Any], command: str) -> dict[str, Any]:
     given = gather(None, values)
     for key in given.keys() - {"env_args"}:
         raise UsageError(f"`{command}` takes only --set env_args.NAME=VALUE, not {key}.")
-    env_args: dict[str, Any] = given["env_args"]
-    return env_args
+    return dict(given["env_args"])
 
 
 def whole_number(name: str, value: Any, least: int = 0, most: int = 10**15) -> int:

@@ -13,7 +13,7 @@ def _option(flag: str, metavar: str, text: str) -> Any:
     return Option(flag, metavar=metavar, help=text, show_default=False)
 
 
-def _choose_log_format(name: str) -> str:
+def _set_log_format(name: str) -> str:
     """The choice goes into an environment variable, so that an error message follows it too."""
     if name.strip().lower() not in ("text", "json"):
         raise BadParameter(f"it should be text or json, not {name!r}.")
@@ -38,26 +38,21 @@ StopAtReturn = Annotated[str | None, _option("--stop-at-return", "R", "End the r
 Seed = Annotated[str | None, _option("--seed", "S", "Default: drawn at random, and recorded.")]
 Device = Annotated[str | None, _option("--device", "D", "Where to train: auto (the default), cpu, cuda or cuda:N.")]
 RunDir = Annotated[Path | None, _option("--run-dir", "DIR", "Where the run is kept. Default: a new folder in runs/.")]
-InitFrom = Annotated[
-    str | None, _option("--init-from", "SOURCE", "Start from the weights of a run folder, policy file or learner.")
-]
+InitFrom = Annotated[str | None, _option("--init-from", "SOURCE", "Start from a run's or a policy file's weights.")]
 Config = Annotated[Path | None, _option("--config", "FILE.toml", "Settings, such as a run's config.toml.")]
 Set = Annotated[list[str] | None, _option("--set", "KEY=VALUE", "A setting, such as gamma=0.98. May be repeated.")]
 Bind = Annotated[str | None, Option("--bind", metavar="HOST:PORT", help="Where the learner listens for gRPC.")]
 DataPort = Annotated[int | None, _option("--data-port", "PORT", "The learner's ZMQ port. Default: a free one.")]
 MetricsBind = Annotated[str | None, _option("--metrics-bind", "HOST:PORT", "Serve Prometheus metrics here.")]
 LogFormat = Annotated[
-    str,
-    Option("--log-format", metavar="text|json", envvar=FORMAT_VARIABLE, is_eager=True, callback=_choose_log_format),
+    str, Option("--log-format", metavar="text|json", envvar=FORMAT_VARIABLE, is_eager=True, callback=_set_log_format)
 ]
 Resume = Annotated[bool, Option("--resume", help="Continue the run in --run-dir, or start it if there is none.")]
 Credentials = Annotated[
     Path | None, _option("--credentials", "FILE", "From `greenroom credentials`. Default: $GREENROOM_CREDENTIALS.")
 ]
 CredentialsFolder = Annotated[Path, Argument(metavar="DIR", help="The folder to write the files in.")]
-Insecure = Annotated[
-    bool, Option("--insecure", help="Use no credentials. Anyone who can reach the learner can then join its run.")
-]
+Insecure = Annotated[bool, Option("--insecure", help="Use no credentials: anyone who can reach the learner can join.")]
 
 LearnerOption = Annotated[str, _option("--learner", "LEARNER", _LEARNER_FORMS)]
 Envs = Annotated[str | None, _option("--envs", "N", "Envs to step together. Default: the run's envs_per_actor.")]
@@ -65,9 +60,7 @@ Processes = Annotated[str, Option("--processes", metavar="N", help="Actor proces
 SeenDataPort = Annotated[str | None, _option("--data-port", "PORT", "The learner's data port, if it is remapped.")]
 OtherEnv = Annotated[str | None, _option("--env", "ENV", "Build this env in place of the run's.")]
 EnvArgs = Annotated[list[str] | None, _option("--set", "env_args.NAME=VALUE", "An argument for the env.")]
-Wait = Annotated[
-    float | None, _option("--wait", "SECONDS", "How long to wait for an actor or learner. Default: for ever.")
-]
+Wait = Annotated[float | None, _option("--wait", "SECONDS", "Give up after this long without a peer. Default: never.")]
 
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Which = Annotated[str, Option("--which", metavar="best|last", help="The run's best policy, or its last.")]
@@ -80,8 +73,7 @@ PullOut = Annotated[Path, _option("--out", "FILE", "A policy file or, if its nam
 WatchPolicy = Annotated[bool, Option("--watch", help="Keep the file current until the run has finished.")]
 Every = Annotated[float, Option("--every", metavar="SECONDS", help="With --watch, the minimum time between writes.")]
 FirstWait = Annotated[
-    float | None,
-    _option("--wait", "SECONDS", "How long to wait for a first policy. Default: 10, or for ever with --watch."),
+    float | None, _option("--wait", "SECONDS", "Time limit for the first policy. Default: 10, or none with --watch.")
 ]
 
 WatchStatus = Annotated[bool, Option("--watch", help="Keep updating until the run ends.")]

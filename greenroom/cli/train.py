@@ -67,10 +67,8 @@ def actor(
     wait: flags.Wait = None,
 ) -> None:
     """Collect experience for a learner until its run is over."""
-    env_args = only_env_args(parse_assignments(assignments or []), "actor")
-    count = (
-        usable_cores() if processes.lower() == "auto" else whole_number("--processes", processes, 1, MAX_LOCAL_ACTORS)
-    )
+    is_auto = processes.lower() == "auto"
+    count = usable_cores() if is_auto else whole_number("--processes", processes, 1, MAX_LOCAL_ACTORS)
     actor_config = ActorConfig(
         learner=learner,
         credentials=None if insecure else presented(credentials),
@@ -78,7 +76,7 @@ def actor(
         data_port=None if data_port is None else whole_number("--data-port", data_port, 1, 65535),
         envs=None if envs is None else whole_number("--envs", envs, 1, 4096),
         env=env,
-        env_args=env_args,
+        env_args=only_env_args(parse_assignments(assignments or []), "actor"),
     )
     from greenroom.launch.actors import act
 

@@ -60,10 +60,9 @@ class RunSettings(Settings):
     @classmethod
     def _is_plain(cls, env_args: dict[str, Any]) -> dict[str, Any]:
         try:
-            plain: dict[str, Any] = json.loads(json.dumps(env_args))
+            return dict(json.loads(json.dumps(env_args)))
         except TypeError as error:
             raise ValueError(str(error)) from None
-        return plain
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
