@@ -52,7 +52,7 @@ class TrainingRun:
         self.counters = counters = Counters()
         self.trainer = trainer = Trainer(plan, spaces, context.device, counters, context.stopwatch)
         if context.warm_start is not None:
-            log.info(context.warm_start.pass_on(trainer))
+            log.info(context.warm_start.load_into(trainer))
         run_id, first_version = context.reservations.run_id, context.reservations.first_version
         self.publisher = Publisher(trainer.algorithm.policy, plan.run, counters, run_id, first_version)
         self.evaluations = Evaluations(plan.run)

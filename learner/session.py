@@ -129,7 +129,7 @@ class Session:
         if run is None:
             return
         speed, steps_left = status.steps_per_second, status.total_steps - status.env_steps
-        run.trainer.runner.look(status.learner_time["updates"], steps_left / speed if speed else math.inf)
+        run.trainer.runner.poll_compiler(status.learner_time["updates"], steps_left / speed if speed else math.inf)
         if coordinator.pool.live and now >= self._write_at:
             self._write_at = now + METRICS_SECONDS
             run.notify(run.metrics.write_training())

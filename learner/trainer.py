@@ -60,7 +60,7 @@ class Trainer:
         self.limiter: Limiter
         if isinstance(settings, ReplaySettings):
             capacity = replay_capacity(settings, self.layout, run.steps, usable_memory_bytes())
-            self.store = ReplayStore(settings, self.layout, capacity, self.rng)
+            self.store = ReplayStore(settings, self.layout, capacity, self.rng, run.deterministic)
             self.limiter = ReplayRatioLimiter(settings, self.store, self.layout.stride, run.steps, counters)
         else:
             assert isinstance(settings, RolloutSettings)

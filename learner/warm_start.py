@@ -86,8 +86,6 @@ class WarmStart:
         afresh = f" These start afresh: {', '.join(sorted(lacking))}." if lacking else ""
         return f"Starting from {self.source}, which had trained for {env_steps:,} steps.{afresh}"
 
-    pass_on = load_into
-
     def _saved_state(self) -> Arrays:
         if self.checkpoint is not None:
             return self.checkpoint.part("algorithm")

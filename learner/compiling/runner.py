@@ -97,8 +97,6 @@ class UpdateRunner:
         if missing and (self._mode == "on" or (self._mode == "auto" and is_worth_it)):
             self._start_build(max(missing, key=lambda variant: variant.calls))
 
-    look = poll_compiler
-
     def compile_now(self) -> None:
         """Wait until every variant that has been seen is compiled, or cannot be."""
         for variant in self._variants.values():

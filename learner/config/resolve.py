@@ -39,12 +39,12 @@ def resolve(given: dict[str, Any]) -> Plan:
     base = preset(str(given["env"]), name)
     run = _validated(RunSettings, base | given)
     if run.deterministic and "prioritized" in known:
-        base["prioritized"] = False
+        base["prioritized"] = False  # unless the user asks for it
     algorithm = _validated(settings_type, base | given)
     if isinstance(algorithm, RolloutSettings) and algorithm.envs_per_actor > algorithm.rollout_envs:
         algorithm = _with_every_env_in_use(algorithm, given)
-    if run.deterministic and (getattr(algorithm, "prioritized", False) or (run.threads or 1) > 1):
-        raise UsageError("deterministic=true needs uniform replay and one thread. Leave out prioritized and threads.")
+    if run.deterministic and (run.threads or 1) > 1:
+        raise UsageError("deterministic=true needs one thread. Leave out threads.")
 
     values = run.model_dump(mode="json") | algorithm.model_dump(mode="json")
     usual = {key: base.get(key, field.default) for key, field in known.items()}

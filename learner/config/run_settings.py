@@ -29,7 +29,7 @@ class RunSettings(Settings):
     """Compile the update: as a CUDA graph on a GPU, or in the background with a C++ compiler. `auto` compiles only
     when enough of the run is left to repay the compile time."""
     deterministic: bool = False
-    """Repeat a seeded run bit for bit: one process, one thread and uniform replay."""
+    """Repeat a seeded run bit for bit: one process and one thread. Replay is uniform unless `prioritized` is set."""
     stop_at_return: float | None = None
     """End the run when an evaluation reaches this mean return."""
     eval_every_steps: CountOrZero | None = None

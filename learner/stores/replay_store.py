@@ -18,10 +18,13 @@ BYTES_PER_DRAW = 32 << 20
 class ReplayStore:
     on_policy = False
 
-    def __init__(self, settings: ReplaySettings, layout: Layout, capacity: int, rng: np.random.Generator) -> None:
+    def __init__(
+        self, settings: ReplaySettings, layout: Layout, capacity: int, rng: np.random.Generator, deterministic: bool
+    ) -> None:
         self._settings, self.capacity = settings, capacity
-        self.replay = replay = Replay(layout, capacity, settings.priority_alpha if settings.prioritized else None, rng)
-        self.kept_columns = replay.columns
+        alpha = settings.priority_alpha if settings.prioritized else None
+        self.replay = Replay(layout, capacity, alpha, rng, deterministic)
+        self.kept_columns = self.replay.columns
         window_rows = layout.window.burn_in + layout.window.length
         batch_bytes = settings.batch_size * window_rows * layout.frame_stack * layout.column_bytes() // layout.rows
         most = BATCHES_PER_PRIORITIZED_DRAW if settings.prioritized else BATCHES_PER_DRAW

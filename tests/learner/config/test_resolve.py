@@ -60,7 +60,7 @@ def test_values_are_understood_as_people_write_them(key, written, meant):
         ({"hidden": [64, 0]}, r"hidden cannot be \[64, 0\]"),
         ({"env_args": {"x": object()}}, "plain data"),
         ({"prioritized": False, "priority_alpha": 0.1}, "priority_alpha has no effect with prioritized=false"),
-        ({"deterministic": True, "prioritized": True}, "needs uniform replay"),
+        ({"deterministic": True, "threads": 2}, "needs one thread"),
         ({"stop_at_return": 1, "eval_every_steps": 0}, "stop_at_return needs evaluations"),
     ],
 )
