@@ -50,8 +50,8 @@ def read_mask(mask: Any, actions: Actions) -> Array:
     """A flat mask with one truth value per choice. A MultiDiscrete's may also come as one array per part."""
     parts = mask if isinstance(mask, list | tuple) else [mask]
     flat = np.concatenate([np.ravel(part) for part in parts] or [np.zeros(0)])
-    if flat.size != sum(actions.counts) or flat.dtype.kind not in "biuf":
-        raise MismatchError(f"the action mask should hold {sum(actions.counts)} truth values, but is {mask!r:.80}")
+    if flat.size != actions.choices or flat.dtype.kind not in "biuf":
+        raise MismatchError(f"the action mask should hold {actions.choices} truth values, but is {mask!r:.80}")
     return flat.astype(bool)
 
 
@@ -61,19 +61,33 @@ def allows_an_action(masks: Array, actions: Actions) -> Array:
     return np.asarray(np.logical_or.reduceat(masks, offsets, axis=-1).all(axis=-1))
 
 
+def random_action(actions: Actions, mask: Array | None, rng: np.random.Generator) -> Array:
+    """A uniformly random action that the mask allows: flat, in the env's units, as `ActionCaster` takes it."""
+    if actions.continuous:
+        return rng.uniform(*actions.working_range())
+    scores = (1 + rng.random(actions.choices)) * (True if mask is None else mask)
+    choices = [part.argmax() for part in np.split(scores, np.cumsum(actions.counts)[:-1])]
+    return np.asarray(np.add(choices, actions.starts)).reshape(actions.flat_shape)
+
+
 class ActionCaster:
-    """Gives scaled actions the type and shape that the env declared, so that its space contains them."""
+    """Gives `[B, ...]` scaled actions the type and shape that the env declared, so that its space contains them."""
 
     def __init__(self, actions: Actions) -> None:
         self._actions = actions
         self._bounds = actions.bounds()
 
     def __call__(self, scaled: Array) -> list[Any]:
-        """One new action for each row of `[B, ...]`."""
-        actions = self._actions
-        if actions.kind == "discrete":
+        """One new action for each env."""
+        if scaled.ndim == 1:
             return list(scaled.tolist())
-        if actions.kind == "box":
+        batch = self.batch(scaled)
+        return [batch[index, ...] for index in range(len(batch))]
+
+    def batch(self, scaled: Array) -> Any:
+        """The actions with a leading batch axis, as a vector env takes them."""
+        actions = self._actions
+        if actions.low:
             whole = not actions.dtype.startswith("float")
             scaled = np.clip(np.rint(scaled) if whole else scaled, *self._bounds)  # scaling can round past a bound
-        return [row.astype(actions.dtype).reshape(actions.shape) for row in scaled]
+        return scaled.astype(actions.dtype if scaled.ndim > 1 else np.int64).reshape(-1, *actions.shape)

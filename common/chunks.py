@@ -50,7 +50,7 @@ def observed_cells(spaces: Spaces) -> dict[str, Cell]:
     """The part of a row that comes from the env."""
     cells = {name: Cell(shape=leaf.shape, dtype=leaf.dtype) for name, leaf in spaces.observations.items()}
     if spaces.masked:
-        cells["mask"] = Cell(shape=(sum(spaces.actions.counts),), dtype="bool")
+        cells["mask"] = Cell(shape=(spaces.actions.choices,), dtype="bool")
     flag = Cell(dtype="bool")
     return cells | {"reward": Cell(), "first": flag, "last": flag, "terminal": flag}
 
@@ -98,10 +98,7 @@ class Layout(Record):
     def cells(self) -> dict[str, Cell]:
         """Every array of a chunk, in the order of their frames on the wire."""
         actions = self.spaces.actions
-        action = Cell(
-            shape=() if actions.kind == "discrete" else (actions.size,),
-            dtype="float32" if actions.kind == "box" else "int32",
-        )
+        action = Cell(shape=actions.flat_shape, dtype="float32" if actions.continuous else "int32")
         state = {"state": Cell(shape=(self.state_size,))} if self.state_size else {}
         return observed_cells(self.spaces) | {"action": action} | self.extras | state
 
@@ -168,7 +165,7 @@ class ChunkReader:
         actions, last = self._layout.spaces.actions, chunk["last"]
         if chunk["first"][1:].tobytes() != last[:-1].tobytes() or np.count_nonzero(chunk["terminal"] > last):
             raise MalformedError("its first, last and terminal flags contradict each other")
-        if actions.kind != "box" and np.count_nonzero(chunk["action"].view(np.uint32) >= self._counts):  # or below 0
+        if actions.counts and np.count_nonzero(chunk["action"].view(np.uint32) >= self._counts):  # or below 0
             raise MalformedError("an action is not among the env's choices")
         if "mask" in chunk and not allows_an_action(chunk["mask"], actions).all():
             raise MalformedError("a mask allows no action")

@@ -101,6 +101,20 @@ class Actions(Record):
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def choices(self) -> int:
+        """The choices of all discrete elements together, which is the width of a mask."""
+        return sum(self.counts)
+
+    @property
+    def continuous(self) -> int:
+        """How many elements are continuous."""
+        return len(self.low)
+
+    @property
+    def flat_shape(self) -> tuple[int, ...]:
+        return () if self.kind == "discrete" else (self.size,)
+
     def bounds(self, limit: float | None = None) -> tuple[Array, Array]:
         """A box's flat bounds, narrowed to ±`limit`."""
         low = np.array([-np.inf if bound is None else bound for bound in self.low])
@@ -112,6 +126,12 @@ class Actions(Record):
         low, high = self.bounds(limit)
         widest = WIDEST_ACTION_RANGE if limit is None else np.inf
         return high / 2 - low / 2 <= widest / 2
+
+    def working_range(self, limit: float | None = None) -> tuple[Array, Array]:
+        """What -1 and 1 stand for: the bounds or, for an unbounded element, the range of width 2 that is nearest 0."""
+        (low, high), bounded = self.bounds(limit), self.bounded(limit)
+        middle = np.clip(0.0, low + 1, high - 1)
+        return np.where(bounded, low, middle - 1), np.where(bounded, high, middle + 1)
 
     def __str__(self) -> str:
         if self.kind != "box":

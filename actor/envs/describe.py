@@ -1,7 +1,7 @@
 """Reading an environment's spaces, and finding its action mask."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import gymnasium as gym
 import numpy as np
@@ -12,6 +12,7 @@ from greenroom.common.boundary import MASK_KEY
 from greenroom.common.errors import UsageError
 from greenroom.common.spaces import MAX_DEPTH, MAX_LEAVES, Actions, Leaf, Spaces
 
+T = TypeVar("T")
 Env = gym.Env[Any, Any]
 MaskFinder = Callable[[Env, Any, Any], Any]
 Path = tuple[str | int, ...]
@@ -28,10 +29,7 @@ def describe(env: Env, masked: bool = False) -> Spaces:
     if not 1 <= len(leaves) <= MAX_LEAVES:
         raise UsageError(f"The observation has {len(leaves)} parts, and greenroom takes 1 to {MAX_LEAVES}.")
     actions = _checked(Actions, "The action space", **_action_fields(env.action_space))
-    whole: Spaces = _checked(
-        Spaces, "The observation", leaves=leaves, actions=actions, masked=masked and actions.kind != "box"
-    )
-    return whole
+    return _checked(Spaces, "The observation", leaves=leaves, actions=actions, masked=masked and actions.choices > 0)
 
 
 def mask_finder(env: Env, observation: Any, info: Any) -> MaskFinder | None:
@@ -114,10 +112,9 @@ def _choices(space: "spaces.Discrete[Any] | spaces.MultiDiscrete") -> dict[str, 
     return {"counts": np.ravel(counts).tolist(), "starts": np.ravel(space.start).tolist()}
 
 
-def _checked(record: Any, label: str, **fields: Any) -> Any:
+def _checked(record: Callable[..., T], label: str, **fields: Any) -> T:
     try:
         return record(**fields)
     except ValidationError as error:
-        raise UsageError(
-            f"{label} is not supported: {error.errors()[0]['msg'].removeprefix('Value error, ')}."
-        ) from None
+        reason = error.errors()[0]["msg"].removeprefix("Value error, ")
+        raise UsageError(f"{label} is not supported: {reason}.") from None

@@ -3,16 +3,14 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from greenroom.common.chunks import Cell
-from greenroom.common.distributions import forbid
+from greenroom.common.policies.actions import ActionCodec, ActionScale
 from greenroom.common.policies.nn.networks import Network
 from greenroom.common.policies.preprocessing import Preprocessor, Tensors
 from greenroom.common.policies.spec import PolicySpec
-from greenroom.common.spaces import Actions
 
 
 @dataclass(frozen=True)
@@ -30,35 +28,6 @@ class Decision(NamedTuple):
     state: Tensors
 
 
-class ActionScale(nn.Module):
-    """From the policy's actions (choices from 0, ranges of [-1, 1]) to the env's."""
-
-    centre: Tensor
-    radius: Tensor
-    low: Tensor
-    high: Tensor
-
-    def __init__(self, actions: Actions, limit: float | None) -> None:
-        super().__init__()
-        self.continuous = actions.kind == "box"
-        self.has_offset = any(actions.starts)
-        if not self.continuous:
-            self.register_buffer("centre", torch.tensor(actions.starts), persistent=False)
-            return
-        low, high = actions.bounds(limit)
-        bounded = actions.bounded(limit)
-        middle = np.clip(0.0, low + 1, high - 1)  # of an unbounded element, whose one bound may exclude 0
-        start, end = np.where(bounded, low, middle - 1), np.where(bounded, high, middle + 1)
-        values = {"centre": (start + end) / 2, "radius": (end - start) / 2, "low": low, "high": high}
-        for name, value in values.items():
-            self.register_buffer(name, torch.tensor(value).float(), persistent=False)
-
-    def forward(self, action: Tensor) -> Tensor:
-        if self.continuous:
-            return torch.addcmul(self.centre, self.radius, action).clamp(self.low, self.high)
-        return action + self.centre if self.has_offset else action
-
-
 class Policy(nn.Module):
     """Acts for a batch of envs. A family supplies the network's outputs and `choose`."""
 
@@ -68,6 +37,7 @@ class Policy(nn.Module):
         super().__init__()
         self.spec = spec
         self.preprocess = Preprocessor(spec.spaces, spec.network)
+        self.codec = ActionCodec(spec.spaces.actions)
         self.scale = ActionScale(spec.spaces.actions, spec.action_limit)
         self.extras: dict[str, Cell] = {}
         self._stacked = spec.spaces.observations if spec.network.frame_stack > 1 else {}
@@ -110,15 +80,9 @@ class Policy(nn.Module):
         """Each env's action or, with its chance epsilon, a uniformly random one."""
         if exploration is None or exploration.epsilon is None:
             return action
-        actions, envs, generator = self.spec.spaces.actions, len(action), exploration.generator
-        chosen = torch.rand(envs, generator=generator) < exploration.epsilon
-        if actions.kind == "box":
-            return torch.where(chosen[:, None], 2 * torch.rand(action.shape, generator=generator) - 1, action)
-        scores = forbid(torch.rand(envs, sum(actions.counts), generator=generator), mask)
-        if actions.kind == "discrete":
-            return torch.where(chosen, scores.argmax(-1), action)
-        uniform = torch.stack([part.argmax(-1) for part in scores.split_with_sizes(actions.counts, -1)], -1)
-        return torch.where(chosen[:, None], uniform, action)
+        chosen = torch.rand(len(action), generator=exploration.generator) < exploration.epsilon
+        uniform = self.codec.uniform(len(action), mask, exploration.generator)
+        return torch.where(chosen if self.codec.is_scalar else chosen[:, None], uniform, action)
 
 
 def _push(frames: Tensor, frame: Tensor, first: Tensor) -> Tensor:

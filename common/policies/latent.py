@@ -84,14 +84,14 @@ class LatentPolicy(Policy):
 
     def __init__(self, spec: PolicySpec, output: LatentSpec) -> None:
         super().__init__(spec)
-        self.output, self.actions = output, spec.spaces.actions
-        self.action_size = sum(self.actions.counts) or self.actions.size
-        self.model = StateSpace(self.preprocess.shapes, self.action_size, spec.network, output)
-        outputs = self.action_size * (1 if self.actions.counts else 2)
+        self.output = output
+        self.actions = spec.spaces.actions
+        self.model = StateSpace(self.preprocess.shapes, self.codec.encoded_size, spec.network, output)
+        outputs = self.actions.choices + 2 * self.actions.continuous
         self.actor = MLP(self.model.size, spec.network.hidden, spec.network, outputs, SMALL_OUTPUT_GAIN)
 
     def initial_state(self, envs: int) -> Tensors:
-        return super().initial_state(envs) | {"latent": torch.zeros(envs, self.model.size + self.action_size)}
+        return super().initial_state(envs) | {"latent": torch.zeros(envs, self.model.size + self.codec.encoded_size)}
 
     def behaviour(self, state: Tensor, mask: Tensor | None) -> LatentDistribution:
         outputs = self.actor.forward(state)
@@ -100,14 +100,6 @@ class LatentPolicy(Policy):
         mean, spread = outputs.chunk(2, -1)
         std = STD_RANGE[0] + (STD_RANGE[1] - STD_RANGE[0]) * spread.sigmoid()
         return (TanhGaussian if self.output.squashed else BoundedGaussian)(mean, std.log())
-
-    def for_model(self, action: Tensor) -> Tensor:
-        """An action as it is recorded, in the form that the model reads."""
-        if not self.actions.counts:
-            return action.clamp(-1, 1)
-        parts = (action.unsqueeze(-1) if self.actions.kind == "discrete" else action).split(1, -1)
-        choices = [torch.arange(count, device=action.device) for count in self.actions.counts]
-        return torch.cat([part == x for part, x in zip(parts, choices, strict=True)], -1).float()
 
     def forward(
         self, observation: Tensors, first: Tensor, state: Tensors, exploration: Exploration | None = None
@@ -118,13 +110,7 @@ class LatentPolicy(Policy):
             draw = torch.rand if self.actions.counts else torch.randn
             uniform = torch.rand(len(first), self.output.latents, generator=exploration.generator)
             noise = draw(len(first), self.actions.size, generator=exploration.generator)
-        before, taken = state["latent"].split_with_sizes((self.model.size, self.action_size), -1)
+        before, taken = state["latent"].split_with_sizes((self.model.size, self.codec.encoded_size), -1)
         now, _ = self.model.observe(before, taken, self.model.encoder.forward(inputs), first, uniform)
-        action = self.explored(self._for_record(self.behaviour(now, mask).sample(noise)), mask, exploration)
-        return Decision(action, {}, after | {"latent": torch.cat([now, self.for_model(action)], -1)})
-
-    def _for_record(self, action: Tensor) -> Tensor:
-        if not self.actions.counts:
-            return action.clamp(-1, 1)
-        parts = [part.argmax(-1) for part in action.split_with_sizes(self.actions.counts, -1)]
-        return parts[0] if self.actions.kind == "discrete" else torch.stack(parts, -1)
+        action = self.explored(self.codec.decode(self.behaviour(now, mask).sample(noise)), mask, exploration)
+        return Decision(action, {}, after | {"latent": torch.cat([now, self.codec.encode(action)], -1)})

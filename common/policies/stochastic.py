@@ -20,18 +20,18 @@ class StochasticPolicy(Policy):
 
     def __init__(self, spec: PolicySpec, output: StochasticSpec) -> None:
         super().__init__(spec)
-        self.actions = actions = spec.spaces.actions
+        self.continuous = spec.spaces.actions.continuous
         self.extras = {"log_prob": Cell()}
-        self.network = Network(self.preprocess.shapes, spec.network, sum(actions.counts) or actions.size)
-        if actions.kind == "box":
-            self.log_std = nn.Parameter(torch.full((actions.size,), math.log(output.initial_std)))
+        self.network = Network(self.preprocess.shapes, spec.network, self.codec.encoded_size)
+        if self.continuous:
+            self.log_std = nn.Parameter(torch.full((self.continuous,), math.log(output.initial_std)))
 
     def distribution(self, features: Tensor, mask: Tensor | None) -> Distribution:
         outputs = self.network.head.forward(features)
-        if self.actions.kind == "box":
+        if self.continuous:
             return Gaussian(outputs, self.log_std.clamp(*LOG_STD_RANGE))
         logits = forbid(outputs, mask)
-        return Categorical(logits) if self.actions.kind == "discrete" else MultiCategorical(logits, self.actions.counts)
+        return Categorical(logits) if self.codec.is_scalar else MultiCategorical(logits, self.codec.counts)
 
     def choose(
         self, features: Tensor, mask: Tensor | None, generator: torch.Generator | None

@@ -61,7 +61,7 @@ def _rows(observation: Any, mask: Any, spaces: Spaces, count: int | None) -> Arr
     if mask is None and spaces.masked:
         raise MismatchError("it was trained with action masks, so pass mask=, such as info['action_mask']")
     if mask is not None:
-        if actions.kind == "box":
+        if not actions.counts:
             raise MismatchError("a mask does not apply to continuous actions")
         rows["mask"] = np.stack([read_mask(x, actions) for x in ([mask] if count is None else _each(mask, count))])
         if not allows_an_action(rows["mask"], actions).all():

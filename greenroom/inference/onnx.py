@@ -43,7 +43,7 @@ class Standalone(nn.Module):
             key: self.leaves[key].replace("observation", "frames", 1) if key in self.leaves else key
             for key in policy.initial_state(1)
         }
-        choices = sum(self.spaces.actions.counts)
+        choices = self.spaces.actions.choices
         own = [key for key, x in self.spaces.observations.items() if x.path == (MASK_KEY,) and x.size == choices]
         self.mask_from = (own[0] if own else "mask") if self.spaces.masked else None
         self.inputs = self.leaves | ({"mask": "mask"} if self.mask_from == "mask" else {})
@@ -53,10 +53,10 @@ class Standalone(nn.Module):
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         action, memory = self.decide(dict(zip(self.input_names, tensors, strict=True)))
         actions = self.spaces.actions
-        if actions.kind == "box":
+        if actions.continuous:
             action = (action if actions.dtype.startswith("float") else action.round()).double()
             action = action.clamp(*map(torch.tensor, actions.bounds()))
-        dtype = torch.int64 if actions.kind == "discrete" else getattr(torch, actions.dtype)
+        dtype = getattr(torch, actions.dtype) if actions.flat_shape else torch.int64
         return action.to(dtype).reshape(-1, *actions.shape), *memory
 
     def decide(self, named: dict[str, Tensor]) -> tuple[Tensor, list[Tensor]]:
@@ -117,7 +117,7 @@ def check(content: bytes, model: Standalone, rng: np.random.Generator) -> tuple[
                 inputs = _made_up_inputs(model, count, rng) | carried
                 with torch.inference_mode():
                     action, memory = model.decide({name: torch.from_numpy(x) for name, x in inputs.items()})
-                expected = [np.array(cast(action.numpy())), *(x.numpy() for x in memory)]
+                expected = [cast.batch(action.numpy()), *(x.numpy() for x in memory)]
                 pairs = zip(runtime.run(None, inputs), expected, strict=True)
                 agreed += list(np.all([_rows_agree(*pair) for pair in pairs], 0))
                 carried = dict(zip(model.memory.values(), expected[1:], strict=True))

@@ -79,8 +79,8 @@ class TrainedPolicy:
         action, _, state = module.forward({name: torch.from_numpy(x) for name, x in rows.items()}, first, state)
         if state:
             self._state, self._first = state, torch.zeros_like(first)
-        actions = self._cast(module.scale.forward(action).numpy())
-        return np.array(actions) if is_batch else actions[0]
+        scaled = module.scale.forward(action).numpy()
+        return self._cast.batch(scaled) if is_batch else self._cast(scaled)[0]
 
     def __repr__(self) -> str:
         info = self._current().info

@@ -45,7 +45,7 @@ class ActorCriticSettings(RolloutSettings):
         return {} if self.recurrent else {"state_size": "recurrent=false"}
 
     def policy(self, spaces: Spaces) -> StochasticPolicy:
-        if spaces.actions.kind != "box" and self.initial_std != 1:
+        if not spaces.actions.continuous and self.initial_std != 1:
             raise UsageError("initial_std has no effect on discrete actions. Leave it out.")
         output = StochasticSpec(initial_std=self.initial_std)
         network = self.network().model_copy(update={"state_size": self.state_size * self.recurrent})

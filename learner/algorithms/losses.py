@@ -11,9 +11,9 @@ def select(atoms: Tensor, action: Tensor) -> Tensor:
     """From `[..., actions, atoms]`, the `[..., atoms]` of each sample's action."""
     assert atoms.shape[:-2] == action.shape
     index = action.view(*action.shape, 1, 1)
-    return atoms.gather(-2, index if atoms.shape[-1] == 1 else index.expand(*action.shape, 1, atoms.shape[-1])).squeeze(
-        -2
-    )
+    if atoms.shape[-1] > 1:
+        index = index.expand(*action.shape, 1, atoms.shape[-1])
+    return atoms.gather(-2, index).squeeze(-2)
 
 
 def project(returns: Tensor, probabilities: Tensor, support: Tensor) -> Tensor:

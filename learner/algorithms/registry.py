@@ -51,7 +51,7 @@ def find_algorithm(name: str) -> AlgorithmType:
 
 
 def default_algorithm(actions: Actions, limited: bool = False) -> str:
-    return "sac" if actions.kind == "box" and (limited or actions.bounded().all()) else "ppo"
+    return "sac" if not actions.counts and (limited or actions.bounded().all()) else "ppo"
 
 
 def check_fit(name: str, actions: Actions) -> None:

@@ -115,7 +115,7 @@ class RangedSettings(ReplaySettings):
     """Act within plus or minus this, where the action space is wider or has no bounds."""
 
     def check_bounds(self, spaces: Spaces) -> None:
-        if spaces.actions.kind != "box" and self.action_limit:
+        if not spaces.actions.continuous and self.action_limit:
             raise UsageError("action_limit has no effect on discrete actions. Leave it out.")
         if not spaces.actions.bounded(self.action_limit).all():
             raise UsageError(

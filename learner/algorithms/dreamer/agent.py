@@ -36,7 +36,7 @@ class Dreamer(Algorithm[DreamerSettings]):
 
     def __init__(self, settings: DreamerSettings, spaces: Spaces, device: torch.device) -> None:
         super().__init__(settings, spaces, device)
-        if settings.actor_gradient == "dynamics" and spaces.actions.kind != "box":
+        if settings.actor_gradient == "dynamics" and spaces.actions.counts:
             raise UsageError("actor_gradient=dynamics needs continuous actions. Leave it out.")
         settings.check_bounds(spaces)
         network, output = settings.network(), settings.output()

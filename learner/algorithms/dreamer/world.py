@@ -45,11 +45,11 @@ class World(nn.Module):
         self.decoder = Decoder(size, policy.preprocess.shapes, settings.conv_channels, network)
         self.reward = TwoHot(size, network, settings.bins)
         self.goes_on = MLP(size, network.hidden, network, 1)
-        self.mask = MLP(size, network.hidden, network, policy.action_size) if policy.spec.spaces.masked else None
+        self.mask = MLP(size, network.hidden, network, policy.actions.choices) if policy.spec.spaces.masked else None
 
     def observe(self, policy: LatentPolicy, batch: Tensors, inputs: Tensors) -> tuple[Tensor, Tensor]:
         """The `[T, B, ...]` states and posteriors along replayed rows. A sequence starts as an episode does."""
-        model, actions = policy.model, policy.for_model(batch["action_before"])
+        model, actions = policy.model, policy.codec.encode(batch["action_before"])
         embedded = model.encoder.forward(inputs)
         state, steps = embedded.new_zeros(embedded.shape[1], model.size), []
         for row in zip(*(x.unbind() for x in (actions, embedded, batch["first"], batch["latent_noise"])), strict=True):
@@ -95,6 +95,6 @@ class World(nn.Module):
     def predict(self, policy: LatentPolicy, batch: Tensors, seen: int) -> Tensor:
         """The states along replayed actions, with only the first `seen` rows observed."""
         states = list(self.observe(policy, batch, policy.preprocess.forward(batch))[0][:seen].unbind())
-        for action in policy.for_model(batch["action_before"])[seen:].unbind():
+        for action in policy.codec.encode(batch["action_before"])[seen:].unbind():
             states.append(self.step(policy, states[-1], action, None))
         return torch.stack(states)

@@ -174,7 +174,7 @@ def test_the_learner_reaches_the_states_that_the_actor_was_in():
     with torch.no_grad():
         memory, first, expected = policy.initial_state(64), batch["first"], []
         for time in range(8):
-            memory["latent"][:, policy.model.size :] = policy.for_model(batch["action_before"][time])
+            memory["latent"][:, policy.model.size :] = policy.codec.encode(batch["action_before"][time])
             action, _, memory = policy({"obs0": batch["obs0"][time]}, first[time], memory)
             assert memory["latent"][:, policy.model.size :].argmax(-1).tolist() == action.tolist()
             assert memory["latent"][:, policy.model.size :].sum(-1).tolist() == [1] * 64
