@@ -25,7 +25,7 @@ MAX_COLUMNS = 4096
 
 
 class Window(Record):
-    """The rows that an algorithm looks at together."""
+    """The consecutive rows that make one training sample: an n-step transition, a sequence or a rollout."""
 
     length: Annotated[int, Field(ge=2)]
     """Rows that are learned from: one more than the transitions between them."""
@@ -36,7 +36,7 @@ class Window(Record):
 
 
 class Cell(Record):
-    """What one array holds for one env at one row."""
+    """The shape and type of one array's entry for one env at one row."""
 
     shape: Shape = ()
     dtype: DType = "float32"
@@ -56,7 +56,7 @@ def observed_cells(spaces: Spaces) -> dict[str, Cell]:
 
 
 class Layout(Record):
-    """The arrays of a run's chunks, agreed at admission."""
+    """The arrays of a run's chunks, agreed when an actor joins."""
 
     spaces: Spaces
     window: Window
@@ -116,7 +116,7 @@ class Layout(Record):
 
 
 class ChunkReader:
-    """Turns frames into a chunk, and refuses whatever would harm training."""
+    """Turns frames into a chunk, and refuses wrong sizes, non-finite values and inconsistent flags."""
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
@@ -133,13 +133,13 @@ class ChunkReader:
         return self.checked(self._views(frames, columns))
 
     def split(self, body: bytes, columns: int) -> Arrays:
-        """The same from frames that were joined, still to be `checked`."""
+        """A chunk from concatenated frames, as the journal stores them. It has not been `checked` yet."""
         sizes = [columns * column_bytes for _, _, column_bytes, _, _ in self._forms]
         starts = [0, *accumulate(sizes[:-1])]
         return self._views([memoryview(body)[start:end] for start, end in pairwise([*starts, len(body)])], columns)
 
     def checked(self, chunk: Arrays) -> Arrays:
-        """On a small chunk, counting and comparing bytes take a fraction of the time of `any` and `all`."""
+        """Validate a chunk. On small ones, counting and comparing bytes is several times faster than `any`."""
         for name, cell in self._cells.items():
             array = chunk[name]
             if cell.dtype == "bool" and array.tobytes().translate(None, b"\0\1"):
@@ -162,7 +162,8 @@ class ChunkReader:
         return chunk
 
     def _check_meaning(self, chunk: Arrays) -> None:
-        actions, last = self._layout.spaces.actions, chunk["last"]
+        actions = self._layout.spaces.actions
+        last = chunk["last"]
         if chunk["first"][1:].tobytes() != last[:-1].tobytes() or np.count_nonzero(chunk["terminal"] > last):
             raise MalformedError("its first, last and terminal flags contradict each other")
         if actions.counts and np.count_nonzero(chunk["action"].view(np.uint32) >= self._counts):  # or below 0

@@ -12,7 +12,7 @@ HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
 def forbid(scores: Tensor, mask: Tensor | None) -> Tensor:
-    """Scores with which no maximum or softmax picks an action outside the mask."""
+    """Apply an action mask to logits or values, so that no argmax or softmax picks a masked action."""
     return scores if mask is None else torch.where(mask, scores, FORBIDDEN)
 
 

@@ -17,7 +17,7 @@ MAX_LEAVES = 256
 MAX_CHOICES = 100_000  # over all the parts of one discrete leaf or action
 MAX_LEAF_SIZE = 1 << 24
 MAX_FLAT_SIZE = 1 << 20  # over all the leaves that are not images
-WIDEST_ACTION_RANGE = 1e5  # a wider range is a way of saying "unbounded"
+WIDEST_ACTION_RANGE = 1e5  # a wider range is treated as unbounded
 
 Shape = Annotated[tuple[Annotated[int, Field(ge=1, le=MAX_LEAF_SIZE)], ...], Field(max_length=6)]
 DType = Literal["bool", "uint8", "int8", "int16", "int32", "int64", "float32"]
@@ -36,7 +36,7 @@ class Leaf(Record):
     counts: Counts = ()
     """Categorical: how many values each element takes."""
     starts: Starts = ()
-    """Categorical: each element's least value."""
+    """Categorical: each element's smallest value."""
     channels: Literal["none", "first", "last", "stacked"] = "none"
     """Image: where its channel axis is. `stacked` is `[frames, height, width, channels]`."""
     brightest: Annotated[float, Field(gt=0)] = 1.0
@@ -122,14 +122,15 @@ class Actions(Record):
         return (low, high) if limit is None else (np.clip(-limit, low, high), np.clip(limit, low, high))
 
     def bounded(self, limit: float | None = None) -> Array:
-        """Which elements of a box have a range that [-1, 1] can stand for."""
+        """Which continuous elements have usable bounds, to which [-1, 1] can be scaled."""
         low, high = self.bounds(limit)
         widest = WIDEST_ACTION_RANGE if limit is None else np.inf
         return high / 2 - low / 2 <= widest / 2
 
     def working_range(self, limit: float | None = None) -> tuple[Array, Array]:
         """What -1 and 1 stand for: the bounds or, for an unbounded element, the range of width 2 that is nearest 0."""
-        (low, high), bounded = self.bounds(limit), self.bounded(limit)
+        low, high = self.bounds(limit)
+        bounded = self.bounded(limit)
         middle = np.clip(0.0, low + 1, high - 1)
         return np.where(bounded, low, middle - 1), np.where(bounded, high, middle + 1)
 
@@ -141,12 +142,12 @@ class Actions(Record):
 
 
 class Spaces(Record):
-    """All that greenroom knows about an environment."""
+    """An environment's observation and action spaces."""
 
     leaves: Annotated[tuple[Leaf, ...], Field(min_length=1, max_length=MAX_LEAVES)]
     actions: Actions
     masked: bool = False
-    """The env says at each step which actions are allowed."""
+    """The env gives an action mask at each step."""
 
     @model_validator(mode="after")
     def _is_within_limits(self) -> Self:

@@ -70,7 +70,8 @@ def _leaves(space: gym.Space[Any], path: Path) -> Iterator[Leaf]:
 
 
 def _box_fields(space: spaces.Box) -> dict[str, Any]:
-    shape, dtype = space.shape, np.dtype(space.dtype)
+    shape = space.shape
+    dtype = np.dtype(space.dtype)
     channels, sides = _image_layout(shape)
     low, high = float(space.low.min()), float(space.high.max())
     # Floats are pixels only in the usual ranges, since a table of features has two axes as well.

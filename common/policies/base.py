@@ -15,11 +15,11 @@ from greenroom.common.policies.spec import PolicySpec
 
 @dataclass(frozen=True)
 class Exploration:
-    """How to act when not greedy. Each family adds its own kind of noise."""
+    """Makes a policy sample instead of acting greedily. Each family of policy adds its own kind of noise."""
 
     generator: torch.Generator
     epsilon: Tensor | None = None
-    """Each env's chance of a uniformly random action."""
+    """Each env's probability of a uniformly random action."""
 
 
 class Decision(NamedTuple):
@@ -45,7 +45,7 @@ class Policy(nn.Module):
     def choose(
         self, features: Tensor, mask: Tensor | None, generator: torch.Generator | None
     ) -> tuple[Tensor, Tensors]:
-        """An action and its extras: the greedy one if there is no generator."""
+        """An action, and the extras to record with it. Without a generator the action is greedy."""
         raise NotImplementedError
 
     def initial_state(self, envs: int) -> Tensors:
@@ -72,12 +72,12 @@ class Policy(nn.Module):
         return Decision(self.explored(action, mask, exploration), extras, after)
 
     def inputs(self, observation: Tensors, first: Tensor, state: Tensors) -> tuple[Tensors, Tensors]:
-        """What the networks read, and the stacks of frames with this observation in them."""
+        """The preprocessed network inputs, and the frame stacks with this observation added."""
         after = {name: _push(state[name], observation[name], first) for name in self._stacked}
         return self.preprocess.forward(after or observation), after
 
     def explored(self, action: Tensor, mask: Tensor | None, exploration: Exploration | None) -> Tensor:
-        """Each env's action or, with its chance epsilon, a uniformly random one."""
+        """Epsilon-greedy: each env's action is replaced by a uniformly random one with probability epsilon."""
         if exploration is None or exploration.epsilon is None:
             return action
         chosen = torch.rand(len(action), generator=exploration.generator) < exploration.epsilon

@@ -14,14 +14,14 @@ from greenroom.common.policies.preprocessing import Tensors
 from greenroom.common.policies.spec import LatentSpec, PolicySpec
 
 STD_RANGE = (0.1, 1.0)
-"""It starts midway. From near 1, clipping would drive the mean to a bound, where tanh leaves it no gradient."""
+"""The deviation starts midway. Near 1, clipping would drive the mean to a bound, where tanh has no gradient."""
 
 
 class LatentDistribution(Protocol):
     """A distribution over actions as the model reads them: one-hot choices side by side, or numbers."""
 
     def sample(self, noise: Tensor | None) -> Tensor:
-        """The likeliest, without noise."""
+        """A sample as a function of the noise, or the mode if there is no noise."""
 
     def log_prob(self, action: Tensor) -> Tensor: ...
 
@@ -29,7 +29,7 @@ class LatentDistribution(Protocol):
 
 
 class Choices:
-    """Its noise is uniform, one number for each part of the action."""
+    """Independent categoricals. The noise is uniform, one number for each of them."""
 
     def __init__(self, logits: Tensor, counts: tuple[int, ...], mask: Tensor | None) -> None:
         parts = zip(*(forbid(x, mask).split_with_sizes(counts, -1) for x in (logits, logits.detach() * 0)), strict=True)
@@ -80,7 +80,7 @@ class TanhGaussian:
 
 
 class LatentPolicy(Policy):
-    """Its memory, `latent`, is the model's state and the action that was taken in it. Greedy, it samples nothing."""
+    """Its memory, `latent`, is the model's state and the last action. Greedy, it takes the mode of the latents too."""
 
     def __init__(self, spec: PolicySpec, output: LatentSpec) -> None:
         super().__init__(spec)
@@ -105,7 +105,9 @@ class LatentPolicy(Policy):
         self, observation: Tensors, first: Tensor, state: Tensors, exploration: Exploration | None = None
     ) -> Decision:
         inputs, after = self.inputs(observation, first, state)
-        mask, uniform, noise = observation.get("mask"), None, None
+        mask = observation.get("mask")
+        uniform = None
+        noise = None
         if exploration is not None:
             draw = torch.rand if self.actions.counts else torch.randn
             uniform = torch.rand(len(first), self.output.latents, generator=exploration.generator)

@@ -10,7 +10,7 @@ from greenroom.common.policies.spec import PolicySpec, QValuesSpec
 
 
 class QValuesPolicy(Policy):
-    """Gives each action a number, logits over a fixed support (C51), or quantiles of its return (QR-DQN)."""
+    """Gives each action a Q-value, logits over a fixed support (C51), or quantiles of its return (QR-DQN)."""
 
     support: Tensor
 
@@ -33,7 +33,7 @@ class QValuesPolicy(Policy):
         return advantage + (value - advantage.mean(-2, keepdim=True))
 
     def values(self, atoms: Tensor) -> Tensor:
-        """The expected return that `[..., atoms]` stand for."""
+        """The Q-values: the means of `[..., atoms]` return distributions."""
         if self.output.head == "categorical":
             return atoms.softmax(-1) @ self.support
         return atoms.mean(-1) if self.output.head == "quantile" else atoms.squeeze(-1)

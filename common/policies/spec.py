@@ -24,7 +24,7 @@ class NetworkSpec(Record):
     frame_stack: Annotated[int, Field(ge=1, le=64)] = 1
     normalize_observations: bool = True
     state_size: Annotated[int, Field(ge=0, le=16_384)] = 0
-    """The width of the GRU core; 0 is no core."""
+    """The size of the GRU's hidden state; 0 for a feed-forward network."""
 
 
 class QValuesSpec(Record):
@@ -40,7 +40,7 @@ class QValuesSpec(Record):
 class DeterministicSpec(Record):
     family: Literal["deterministic"] = "deterministic"
     noise: Scale
-    """The standard deviation of exploration noise, in the unit range."""
+    """The standard deviation of exploration noise, with actions scaled to [-1, 1]."""
 
 
 class SquashedGaussianSpec(Record):

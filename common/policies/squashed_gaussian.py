@@ -1,4 +1,4 @@
-"""SAC's policy: a Gaussian squashed into the unit range."""
+"""SAC's policy: a Gaussian squashed into [-1, 1] by tanh."""
 
 import torch
 from torch import Tensor

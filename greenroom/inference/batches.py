@@ -12,11 +12,8 @@ from greenroom.common.spaces import Arrays, Leaf, Spaces
 
 def read_batch(observation: Any, mask: Any, spaces: Spaces) -> tuple[Arrays, bool]:
     """The rows, and whether they came as a batch: a list of observations, or leaves with a leading axis."""
-    if (
-        isinstance(observation, tuple)
-        and isinstance(observation[-1:] and observation[-1], dict)
-        and not spaces.leaves[0].path
-    ):
+    ends_with_info = isinstance(observation, tuple) and observation and isinstance(observation[-1], dict)
+    if ends_with_info and not spaces.leaves[0].path:
         raise MismatchError("it looks like all that reset() or step() returned. Pass only the observation")
     shapes = [_shape(observation, leaf) for leaf in spaces.leaves]
     is_nested_list = isinstance(observation, list) and bool(spaces.leaves[0].path)
@@ -48,7 +45,8 @@ def _from_list(observations: list[Any], masks: Any, spaces: Spaces) -> Arrays:
 
 
 def _rows(observation: Any, mask: Any, spaces: Spaces, count: int | None) -> Arrays:
-    rows, actions = {}, spaces.actions
+    rows = {}
+    actions = spaces.actions
     for name, leaf in spaces.observations.items():
         wanted = leaf if count is None else leaf.model_copy(update={"shape": (count, *leaf.shape)})
         rows[name] = values = read_leaf(observation, wanted).astype(leaf.dtype, order="C").reshape(-1, *leaf.shape)

@@ -1,4 +1,4 @@
-"""A policy that a learner keeps current."""
+"""A policy that follows a live learner's snapshots."""
 
 import os
 import time
@@ -17,7 +17,7 @@ CLOSE_SECONDS = 2.0
 
 
 class Builder:
-    """Gives each snapshot a module of its own, so that a call which is under way keeps all of its weights."""
+    """Builds a new module for each snapshot, so that a call in progress never sees a mix of old and new weights."""
 
     def __init__(self, allow_imports: bool) -> None:
         self._allow_imports = allow_imports
@@ -48,10 +48,10 @@ class FollowedPolicy(TrainedPolicy):
         credentials: str | os.PathLike[str] | None,
         allow_imports: bool,
     ) -> None:
-        self._subscriber = subscriber = watch(
-            learner, which, min_interval, timeout, credentials, Builder(allow_imports)
-        )
-        self._hold, self._close = hold, weakref.finalize(self, subscriber.close, CLOSE_SECONDS)
+        subscriber = watch(learner, which, min_interval, timeout, credentials, Builder(allow_imports))
+        self._subscriber = subscriber
+        self._hold = hold
+        self._close = weakref.finalize(self, subscriber.close, CLOSE_SECONDS)
         assert subscriber.newest is not None
         super().__init__(subscriber.newest, allow_imports or os.path.isdir(learner))  # noqa: PTH112
 
@@ -67,7 +67,8 @@ class FollowedPolicy(TrainedPolicy):
 
     def wait_for(self, version: int, timeout: float | None = 30.0) -> None:
         """Wait until this version or a later one has arrived. With `hold`, it acts from the next `reset()`."""
-        subscriber, wanted = self._subscriber, whole_number("version", version, 0, 2**63)
+        subscriber = self._subscriber
+        wanted = whole_number("version", version, 0, 2**63)
         timeout = None if timeout is None else seconds("The time-out", timeout)
         if subscriber.wait_for(wanted, timeout, lambda: subscriber.run_finished) is None:
             cause = f" {subscriber.problem}" if subscriber.problem else ""

@@ -1,4 +1,4 @@
-"""A policy as an ONNX model, which is checked against the policy before anyone gets it."""
+"""A policy as an ONNX model, which is checked against the torch policy before it is written."""
 
 import io
 import logging
@@ -22,7 +22,7 @@ CHECKED_BATCHES = (1, 2, 61)
 CHECKED_STEPS = 4
 TOLERANCE = 1e-3
 TIES = 0.01
-"""The share of rows that may differ, since rounding decides between two choices that are as good as equal."""
+"""The fraction of rows that may differ, since rounding decides between two choices that nearly tie."""
 
 
 class Exported(NamedTuple):
@@ -33,11 +33,12 @@ class Exported(NamedTuple):
 
 
 class Standalone(nn.Module):
-    """Raw observations and the memory in, actions for the env and the next memory out, each under a name."""
+    """The module that is exported: raw observations and the memory in, the env's actions and the next memory out."""
 
     def __init__(self, policy: Policy) -> None:
         super().__init__()
-        self.policy, self.spaces = policy, policy.spec.spaces
+        self.policy = policy
+        self.spaces = policy.spec.spaces
         self.leaves = _leaf_names(self.spaces.observations)
         self.memory = {
             key: self.leaves[key].replace("observation", "frames", 1) if key in self.leaves else key
@@ -69,8 +70,9 @@ class Standalone(nn.Module):
 
 
 def to_onnx(built: Built) -> Exported:
-    model, rng = Standalone(built.module).eval(), np.random.default_rng(0)
-    example = tuple(torch.from_numpy(x) for x in _made_up_inputs(model, 3, rng).values())
+    model = Standalone(built.module).eval()
+    rng = np.random.default_rng(0)
+    example = tuple(torch.from_numpy(x) for x in _random_inputs(model, 3, rng).values())
     try:
         with _quietly():
             batch = torch.export.Dim("batch")
@@ -86,12 +88,10 @@ def to_onnx(built: Built) -> Exported:
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         encoder = built.info.policy.network.encoder
-        hint = (
-            f"Its encoder, {printable(encoder)}, must not branch on a tensor's values: use torch.where. "
-            if encoder
-            else ""
-        )
-        raise RunError(f"This policy cannot be exported. {hint}torch says: {printable(cause, 300)}") from None
+        hint = f"Its encoder, {printable(encoder or '')}, must not branch on a tensor's values: use torch.where. "
+        raise RunError(
+            f"This policy cannot be exported. {hint if encoder else ''}torch says: {printable(cause, 300)}"
+        ) from None
     assert program is not None
     proto: Any = program.model_proto
     for part in (proto.graph, *proto.graph.node, *proto.graph.input, *proto.graph.output, *proto.graph.value_info):
@@ -107,14 +107,16 @@ def check(content: bytes, model: Standalone, rng: np.random.Generator) -> tuple[
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    cast, agreed = ActionCaster(model.spaces.actions), []
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    cast = ActionCaster(model.spaces.actions)
+    agreed = []
     try:
         runtime = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
         for count in CHECKED_BATCHES:
             carried: Arrays = {}
             for _ in range(CHECKED_STEPS):
-                inputs = _made_up_inputs(model, count, rng) | carried
+                inputs = _random_inputs(model, count, rng) | carried
                 with torch.inference_mode():
                     action, memory = model.decide({name: torch.from_numpy(x) for name, x in inputs.items()})
                 expected = [cast.batch(action.numpy()), *(x.numpy() for x in memory)]
@@ -122,9 +124,8 @@ def check(content: bytes, model: Standalone, rng: np.random.Generator) -> tuple[
                 agreed += list(np.all([_rows_agree(*pair) for pair in pairs], 0))
                 carried = dict(zip(model.memory.values(), expected[1:], strict=True))
     except Exception as error:  # onnxruntime's own have no common base
-        raise RunError(
-            f"The exported model does not run, so it was not written: {printable(str(error), 400)}"
-        ) from None
+        cause = printable(str(error), 400)
+        raise RunError(f"The exported model does not run, so it was not written: {cause}") from None
     if agreed.count(False) > TIES * len(agreed):
         raise RunError(
             f"The exported model differs from the policy on {agreed.count(False)} of {len(agreed)} observations, so it "
@@ -142,12 +143,14 @@ def _rows_agree(found: Array, expected: Array) -> Array:
     return np.asarray(close.reshape(len(expected), -1).all(-1))
 
 
-def _made_up_inputs(model: Standalone, count: int, rng: np.random.Generator) -> Arrays:
-    """Vectors are drawn from where the policy's statistics say that real ones lie."""
-    policy, inputs = model.policy, {}
+def _random_inputs(model: Standalone, count: int, rng: np.random.Generator) -> Arrays:
+    """Random inputs. Vectors are drawn with the mean and deviation of the policy's observation statistics."""
+    policy = model.policy
+    inputs = {}
     normalizers = policy.preprocess.normalizers()
     for key, leaf in model.spaces.observations.items():
-        shape, values = (count, *leaf.shape), rng.random((count, leaf.size))
+        shape = (count, *leaf.shape)
+        values = rng.random((count, leaf.size))
         if leaf.kind == "vector":
             values = rng.standard_normal(shape)
             if key in normalizers:
@@ -158,7 +161,8 @@ def _made_up_inputs(model: Standalone, count: int, rng: np.random.Generator) -> 
             values = values * leaf.brightest if leaf.kind == "image" else values.round()
         inputs[model.leaves[key]] = values.reshape(shape).astype(leaf.dtype)
     if model.mask_from is not None:
-        counts, name = model.spaces.actions.counts, model.inputs[model.mask_from]
+        counts = model.spaces.actions.counts
+        name = model.inputs[model.mask_from]
         mask = np.concatenate([(draw := rng.random((count, n))) >= draw.mean(-1, keepdims=True) for n in counts], -1)
         inputs[name] = mask.reshape(inputs[name].shape).astype(inputs[name].dtype) if name in inputs else mask
     if model.memory:
@@ -178,7 +182,7 @@ def _type_text(value: Any) -> str:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """The exporter has much to say about packages and passes that are none of the user's business."""
+    """Silence the exporter's logs and warnings, which concern its own packages and passes."""
     before = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:

@@ -14,7 +14,7 @@ from greenroom.inference.batches import read_batch
 
 
 class Built(NamedTuple):
-    """Nothing in it changes once it is made."""
+    """A snapshot's description with its built module. Neither changes afterwards."""
 
     info: SnapshotInfo
     module: Policy
@@ -32,7 +32,8 @@ class TrainedPolicy:
     """Call it with a raw observation or a batch of them, and it returns greedy actions that the env takes."""
 
     def __init__(self, built: Built, may_import_env: bool = False) -> None:
-        self._built, self._may_import_env = built, may_import_env
+        self._built = built
+        self._may_import_env = may_import_env
         self._spaces = built.info.policy.spaces
         self._cast = ActionCaster(self._spaces.actions)
         self._state: Tensors = {}
@@ -40,12 +41,12 @@ class TrainedPolicy:
 
     @property
     def version(self) -> int:
-        """Rises with every snapshot of its run."""
+        """The snapshot's version, which rises with every snapshot of its run."""
         return self._current().info.version
 
     @property
     def env_steps(self) -> int:
-        """The steps that its run had taken."""
+        """The env steps that its run had taken when the snapshot was made."""
         return self._current().info.env_steps
 
     def reset(self, envs: Any = None) -> None:
@@ -64,14 +65,17 @@ class TrainedPolicy:
 
     @torch.inference_mode()
     def __call__(self, observation: Any, mask: Any = None) -> Any:
-        """`mask` says which actions are allowed. One under the observation's `action_mask` key is found unasked."""
+        """`mask` says which actions are allowed. By default it is the observation's `action_mask` key."""
         try:
             rows, is_batch = read_batch(observation, mask, self._spaces)
         except MismatchError as error:
             raise UsageError(f"The policy cannot act on this: {error}.") from None
         except FloatingPointError as error:
             raise UsageError(f"The policy cannot act on this: {error} holds NaN or infinity.") from None
-        module, count, first, state = self._current().module, len(rows["obs0"]), self._first, self._state
+        module = self._current().module
+        count = len(rows["obs0"])
+        first = self._first
+        state = self._state
         if first is None:
             first, state = torch.ones(count, dtype=torch.bool), module.initial_state(count)
         elif len(first) != count:

@@ -1,11 +1,13 @@
 """What PPO, A2C and IMPALA share: a stochastic policy with a value function, and scaled rewards."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
+from greenroom.common.chunks import Window
 from greenroom.common.distributions import Distribution
 from greenroom.common.errors import UsageError
 from greenroom.common.policies.nn.layers import MLP
@@ -14,7 +16,9 @@ from greenroom.common.policies.preprocessing import Tensors
 from greenroom.common.policies.spec import Activation, Init, PolicySpec, StochasticSpec, Width
 from greenroom.common.policies.stochastic import StochasticPolicy
 from greenroom.common.spaces import Array, Arrays, Spaces
+from greenroom.learner.algorithms.base import Algorithm
 from greenroom.learner.algorithms.moments import RunningMoments
+from greenroom.learner.algorithms.optimize import Adam
 from greenroom.learner.algorithms.returns import discounted_sum
 from greenroom.learner.algorithms.settings import NonNegative, Positive, RolloutSettings
 from greenroom.learner.windows import Transitions, Windows
@@ -29,27 +33,20 @@ class ActorCriticSettings(RolloutSettings):
     max_grad_norm: Positive | None = 0.5
 
     recurrent: bool = False
-    """Give the policy a GRU, for envs in which one observation does not tell all."""
+    """Use a recurrent policy (a GRU), for partially observable envs."""
     state_size: Width = 64
-    """The width of the GRU."""
+    """Size of the GRU's hidden state."""
     entropy_weight: NonNegative = 0.0
-    """The bonus for an undecided policy."""
+    """Entropy bonus coefficient."""
     value_weight: Positive = 0.5
-    """The weight of the value function's squared error."""
+    """Value loss coefficient."""
     scale_rewards: bool = True
-    """Divide rewards by the running root mean square of their discounted sums."""
+    """Reward normalisation: divide rewards by the running root mean square of their discounted sums."""
     initial_std: Positive = 1.0
-    """The deviation of a Gaussian policy at the start, where an action's range is [-1, 1]."""
+    """Initial standard deviation of a Gaussian policy, with actions scaled to [-1, 1]."""
 
     def unused(self) -> dict[str, str]:
         return {} if self.recurrent else {"state_size": "recurrent=false"}
-
-    def policy(self, spaces: Spaces) -> StochasticPolicy:
-        if not spaces.actions.continuous and self.initial_std != 1:
-            raise UsageError("initial_std has no effect on discrete actions. Leave it out.")
-        output = StochasticSpec(initial_std=self.initial_std)
-        network = self.network().model_copy(update={"state_size": self.state_size * self.recurrent})
-        return StochasticPolicy(PolicySpec(spaces=spaces, network=network, output=output), output)
 
 
 class Outputs(NamedTuple):
@@ -59,7 +56,7 @@ class Outputs(NamedTuple):
 
 
 class Critic(nn.Module):
-    """The value function: a tower of its own or, where features are costly (images, a GRU), a head on the policy's."""
+    """The value function: a separate network or, with images or a GRU, a head on the policy's features."""
 
     def __init__(self, policy: StochasticPolicy) -> None:
         super().__init__()
@@ -72,7 +69,7 @@ class Critic(nn.Module):
             self.value = Network(policy.preprocess.shapes, spec, outputs=1, output_gain=1.0)
 
     def forward(self, policy: StochasticPolicy, batch: Tensors) -> Outputs:
-        """Both sides' outputs. A recurrent policy needs `[T, B]` rows with `first` and `state`."""
+        """The action distribution and the value. A recurrent policy needs `[T, B]` rows with `first` and `state`."""
         inputs = policy.preprocess.forward(batch)
         features = policy.network.features(inputs, batch.get("first"), batch.get("state"))
         value = self.value.forward(features) if isinstance(self.value, MLP) else self.value.forward(inputs)
@@ -90,6 +87,26 @@ class RewardScale(RunningMoments):
         return transitions._replace(r_t=(transitions.r_t / scale).clip(-LARGEST_SCALED_REWARD, LARGEST_SCALED_REWARD))
 
 
+S = TypeVar("S", bound=ActorCriticSettings)
+
+
+class ActorCritic(Algorithm[S]):
+    action_kinds = ("discrete", "multi_discrete", "box")
+    policy: StochasticPolicy
+
+    def __init__(self, settings: S, spaces: Spaces, device: torch.device) -> None:
+        super().__init__(settings, spaces, device)
+        if not spaces.actions.continuous and settings.initial_std != 1:
+            raise UsageError("initial_std has no effect on discrete actions. Leave it out.")
+        output = StochasticSpec(initial_std=settings.initial_std)
+        network = settings.network().model_copy(update={"state_size": settings.state_size * settings.recurrent})
+        self.window = Window(length=settings.rollout_steps + 1, period=settings.rollout_steps)
+        self.policy = StochasticPolicy(PolicySpec(spaces=spaces, network=network, output=output), output).to(device)
+        self.critic = Critic(self.policy).to(device)
+        self.reward_scale = RewardScale()
+        self.adam = Adam([*self.policy.parameters(), *self.critic.parameters()], settings.max_grad_norm, ADAM_EPS)
+
+
 def whole_rollout(windows: Windows) -> Arrays:
     """What `Critic` needs for all the `[T + 1, B]` rows."""
     seen = windows.observations(windows.index)
@@ -99,6 +116,6 @@ def whole_rollout(windows: Windows) -> Arrays:
 
 
 def shares(valid: Array) -> Array:
-    """For `[updates, ...]` flags, weights that make a sum into each update's mean over what is valid."""
+    """For `[updates, ...]` flags, weights whose weighted sum is each update's mean over its valid steps."""
     counts = valid.sum(tuple(range(1, valid.ndim)), keepdims=True)
     return np.asarray(valid / np.maximum(counts, 1), np.float32)

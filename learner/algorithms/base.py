@@ -1,4 +1,4 @@
-"""The seam between the learner's loop and an algorithm."""
+"""The interface between the learner's loop and an algorithm."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import ClassVar, Generic, NamedTuple, TypeVar
@@ -20,16 +20,16 @@ Update = Callable[[Tensors], Tensors]
 
 
 class Moment(NamedTuple):
-    """Where the run stands when data is prepared."""
+    """The run's update count, progress and random generator at the time when a batch is prepared."""
 
     updates: int
     progress: float
-    """From 0 to 1."""
+    """The fraction of the run that is done, from 0 to 1."""
     rng: np.random.Generator
     """The source of all the randomness in an update."""
 
     def schedule(self, start: float, decay: float, updates: int) -> Array:
-        """For each of a block's updates, a value that has lost the part `decay` of `start` when the run ends."""
+        """A linear schedule from `start` to `start × (1 - decay)`: its current value, once for each update."""
         return np.full(updates, start * (1 - decay * self.progress), np.float32)
 
     def normal(self, *shape: int) -> Array:
@@ -41,7 +41,7 @@ class Algorithm(nn.Module, Generic[S]):
 
     settings_type: ClassVar[type[AlgorithmSettings]]
     action_kinds: ClassVar[tuple[str, ...]]
-    """The action spaces that it fits: `discrete`, `multi_discrete` or `box`."""
+    """The kinds of action space that it supports: `discrete`, `multi_discrete` or `box`."""
 
     policy: Policy
     window: Window
@@ -51,7 +51,7 @@ class Algorithm(nn.Module, Generic[S]):
         self.settings, self.spaces, self.device = settings, spaces, device
 
     def prepare(self, windows: Windows, moment: Moment) -> Iterator[Arrays]:
-        """The host's work: blocks of arrays whose first axis has an entry for each update.
+        """Build batches on the CPU: blocks of arrays whose first axis has an entry for each update.
 
         Gathering, returns, shuffling, noise and schedules belong here, so that `update` can be captured whole.
         """
@@ -65,11 +65,11 @@ class Algorithm(nn.Module, Generic[S]):
         raise NotImplementedError
 
     def update_at(self, updates: int) -> Update:
-        """The step to take after so many updates, for an algorithm with several kinds. It is asked in advance."""
+        """The update function to use after this many updates, if there are several. It is called ahead of time."""
         return self.update
 
     def warnings(self, metrics: Mapping[str, float]) -> list[str]:
-        """What the user should hear about, given recent means of the metrics."""
+        """Warnings for the user, given recent means of the metrics."""
         return []
 
     def pictures(self) -> Arrays:

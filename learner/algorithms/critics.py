@@ -16,7 +16,7 @@ class ContinuousSettings(RangedSettings):
     batch_size: Rows = 256
 
     target_tau: Rate = 0.005
-    """The part of the way to the online networks that their targets move at each update."""
+    """Polyak coefficient (tau) of the target networks' soft updates."""
 
 
 class Critics(nn.Module):
@@ -33,7 +33,7 @@ class Critics(nn.Module):
 
 
 def regression(q_tm1: Tensor, target: Tensor, weight: Tensor) -> tuple[Tensor, Tensors]:
-    """The weighted squared error of `[count, B]` values, with the priorities and metrics that come of it."""
+    """The weighted squared error of `[count, B]` values, with the priorities and metrics."""
     error = q_tm1 - target
     loss = (error.square() @ weight).sum()
     return loss, {"priority": error.detach().abs().mean(0), "critic_loss": loss.detach()} | q_range(target)

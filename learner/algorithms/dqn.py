@@ -46,14 +46,15 @@ class QLearning(Algorithm[Q]):
         raise NotImplementedError
 
     def prepare(self, windows: Windows, moment: Moment) -> Iterator[Arrays]:
-        block, size = n_step_block(windows, self.settings, moment), self.policy.noise_size
+        block = n_step_block(windows, self.settings, moment)
+        size = self.policy.noise_size
         yield block | ({"noise": moment.normal(len(windows.starts), 3, size)} if size else {})
 
     def update_at(self, updates: int) -> Update:
         return self.update if (updates + 1) % self.settings.target_every_updates == 0 else self.update_online
 
     def update(self, batch: Tensors) -> Tensors:
-        """An update after which the target moves."""
+        """An update of the online network, followed by one of the target network."""
         results, atoms_tm1 = self._learn(batch)
         self.target.follow(self.settings.target_tau)
         return results | q_range(self.policy.values(atoms_tm1.detach()))
@@ -63,13 +64,13 @@ class QLearning(Algorithm[Q]):
 
     def _learn(self, batch: Tensors) -> tuple[Tensors, Tensor]:
         policy = self.policy
-        network, (inputs_tm1, inputs_t) = policy.network, both_ends(policy, batch)
+        inputs_tm1, inputs_t = both_ends(policy, batch)
         noise = batch["noise"].unbind() if policy.noise_size else (None, None, None)
         with torch.inference_mode():
             valued = policy.atoms(self.target.module.forward(inputs_t, noise[0]))
-            chosen_by = policy.atoms(network.forward(inputs_t, noise[1])) if self.settings.double_q else valued
+            chosen_by = policy.atoms(policy.network.forward(inputs_t, noise[1])) if self.settings.double_q else valued
             atoms_t = select(valued, policy.greedy(chosen_by, batch["mask"][1] if "mask" in batch else None))
-        atoms_tm1 = select(policy.atoms(network.forward(inputs_tm1, noise[2])), batch["action"])
+        atoms_tm1 = select(policy.atoms(policy.network.forward(inputs_tm1, noise[2])), batch["action"])
         losses, results = self.loss(atoms_tm1, atoms_t, batch["reward"].unsqueeze(-1), batch["discount"].unsqueeze(-1))
         loss = losses.dot(batch["weight"])
         norm = self.adam.step(loss, batch["learning_rate"])
@@ -103,7 +104,8 @@ class C51(QLearning[C51Settings]):
 
     def loss(self, atoms_tm1: Tensor, atoms_t: Tensor, reward: Tensor, discount: Tensor) -> tuple[Tensor, Tensors]:
         support = self.policy.support
-        returns, probabilities = torch.addcmul(reward, discount, support), atoms_t.softmax(-1)
+        returns = torch.addcmul(reward, discount, support)
+        probabilities = atoms_t.softmax(-1)
         target = project(returns, probabilities, support)
         losses = -(target * atoms_tm1.log_softmax(-1)).sum(-1)
         divergence = losses.detach() + torch.xlogy(target, target).sum(-1)  # Rainbow's priority
@@ -117,7 +119,7 @@ class C51(QLearning[C51Settings]):
         return [f"Mass is piling up at an edge of the support, {low:.3g} to {high:.3g}. Set a wider return_range."]
 
     def _likely_range(self, windows: Windows) -> tuple[float, float]:
-        """Room, on either side of 0, for the average reward for ever or for a few of the largest."""
+        """A symmetric support that holds the discounted sum of the mean reward, and three times the largest reward."""
         rewards = np.abs(windows.rows["reward"][~windows.rows["first"]])
         rewards = rewards.clip(0, 1) if self.settings.clip_rewards else rewards
         if not rewards.any():

@@ -6,21 +6,11 @@ from typing import Annotated
 import torch
 from pydantic import Field
 
-from greenroom.common.chunks import Window
 from greenroom.common.policies.preprocessing import Tensors
-from greenroom.common.policies.stochastic import StochasticPolicy
-from greenroom.common.spaces import Arrays, Spaces
-from greenroom.learner.algorithms.actor_critic import (
-    ADAM_EPS,
-    ActorCriticSettings,
-    Critic,
-    RewardScale,
-    shares,
-    whole_rollout,
-)
-from greenroom.learner.algorithms.base import Algorithm, Moment
+from greenroom.common.spaces import Arrays
+from greenroom.learner.algorithms.actor_critic import ActorCritic, ActorCriticSettings, shares, whole_rollout
+from greenroom.learner.algorithms.base import Moment
 from greenroom.learner.algorithms.diagnostics import explained_variance
-from greenroom.learner.algorithms.optimize import Adam
 from greenroom.learner.algorithms.returns import vtrace
 from greenroom.learner.algorithms.settings import Fraction, NonNegative, Positive, Rows
 from greenroom.learner.windows import Windows
@@ -33,29 +23,19 @@ class ImpalaSettings(ActorCriticSettings):
     entropy_weight: NonNegative = 0.001
 
     max_lag_updates: Annotated[int, Field(ge=0, le=1000)] = 4
-    """Data from a policy that is more updates behind is dropped. Raise it to keep more actors at work."""
+    """Largest policy lag, in updates: older rollouts are dropped. Raise it to keep more actors busy."""
     rho_clip: Positive = 1.0
-    """The largest importance weight on an error, which decides whose value function is learned."""
+    """V-trace's rho-bar: the cap on the importance weight of TD errors. It decides which policy's value is learned."""
     c_clip: Positive = 1.0
-    """The largest importance weight in a trace, which decides how fast it is learned."""
+    """V-trace's c-bar: the cap on the importance weights in the trace. It trades variance for speed of convergence."""
 
     @property
     def lag_updates(self) -> int:
         return self.max_lag_updates
 
 
-class Impala(Algorithm[ImpalaSettings]):
+class Impala(ActorCritic[ImpalaSettings]):
     settings_type = ImpalaSettings
-    action_kinds = ("discrete", "multi_discrete", "box")
-    policy: StochasticPolicy
-
-    def __init__(self, settings: ImpalaSettings, spaces: Spaces, device: torch.device) -> None:
-        super().__init__(settings, spaces, device)
-        self.window = Window(length=settings.rollout_steps + 1, period=settings.rollout_steps)
-        self.policy = settings.policy(spaces).to(device)
-        self.critic = Critic(self.policy).to(device)
-        self.reward_scale = RewardScale()
-        self.adam = Adam([*self.policy.parameters(), *self.critic.parameters()], settings.max_grad_norm, ADAM_EPS)
 
     def prepare(self, windows: Windows, moment: Moment) -> Iterator[Arrays]:
         settings = self.settings
@@ -68,20 +48,14 @@ class Impala(Algorithm[ImpalaSettings]):
         }
 
     def update(self, batch: Tensors) -> Tensors:
-        settings, weight = self.settings, batch["weight"]
+        settings = self.settings
+        weight = batch["weight"]
         distribution, v_t, _ = self.critic.forward(self.policy, batch)
         log_prob = distribution.log_prob(batch["action"])[:-1]
         with torch.no_grad():
             log_ratio = log_prob - batch["log_prob"][:-1]
-            target, advantage = vtrace(
-                batch["reward"],
-                batch["discount"],
-                batch["valid"],
-                v_t,
-                log_ratio.exp(),
-                settings.rho_clip,
-                settings.c_clip,
-            )
+            steps = (batch["reward"], batch["discount"], batch["valid"])
+            target, advantage = vtrace(*steps, v_t, log_ratio.exp(), settings.rho_clip, settings.c_clip)
         policy_loss = -(log_prob * advantage * weight).sum()
         value_loss = ((v_t[:-1] - target).square() * weight).sum()
         entropy = (distribution.entropy()[:-1] * weight).sum()

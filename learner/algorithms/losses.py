@@ -26,11 +26,8 @@ def project(returns: Tensor, probabilities: Tensor, support: Tensor) -> Tensor:
     below = position.floor().clamp_max(len(support) - 2)
     upper_mass = probabilities * (position - below)
     index = below.long()
-    return (
-        torch.zeros_like(returns)
-        .scatter_add(-1, index, probabilities - upper_mass)
-        .scatter_add(-1, index + 1, upper_mass)
-    )
+    lower = torch.zeros_like(returns).scatter_add(-1, index, probabilities - upper_mass)
+    return lower.scatter_add(-1, index + 1, upper_mass)
 
 
 def quantile_huber(quantiles: Tensor, targets: Tensor, kappa: float) -> Tensor:
@@ -56,7 +53,7 @@ def clipped_objective(ratio: Tensor, advantage: Tensor, clip: Tensor) -> Tensor:
 
 
 def rescale(value: Tensor) -> Tensor:
-    """`h` of Pohlen et al. (2018), which tames large values without clipping rewards."""
+    """`h` of Pohlen et al. (2018), which compresses large values without clipping rewards."""
     return value.sign() * ((value.abs() + 1).sqrt() - 1) + RESCALING_EPSILON * value
 
 

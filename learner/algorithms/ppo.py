@@ -8,22 +8,12 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
-from greenroom.common.chunks import Window
 from greenroom.common.policies.preprocessing import Tensors
-from greenroom.common.policies.stochastic import StochasticPolicy
-from greenroom.common.spaces import Array, Arrays, Spaces
-from greenroom.learner.algorithms.actor_critic import (
-    ADAM_EPS,
-    ActorCriticSettings,
-    Critic,
-    RewardScale,
-    shares,
-    whole_rollout,
-)
-from greenroom.learner.algorithms.base import Algorithm, Moment
+from greenroom.common.spaces import Array, Arrays
+from greenroom.learner.algorithms.actor_critic import ActorCritic, ActorCriticSettings, shares, whole_rollout
+from greenroom.learner.algorithms.base import Moment
 from greenroom.learner.algorithms.diagnostics import explained_variance
 from greenroom.learner.algorithms.losses import clipped_objective
-from greenroom.learner.algorithms.optimize import Adam
 from greenroom.learner.algorithms.returns import generalized_advantages
 from greenroom.learner.algorithms.settings import Fraction, Positive, Rows
 from greenroom.learner.windows import Windows
@@ -35,7 +25,7 @@ class A2cSettings(ActorCriticSettings):
     learning_rate_decay: Fraction = 1.0
 
     gae_lambda: Fraction = 0.95
-    """How far advantages lean on rewards and not on the value function. 1 gives plain discounted returns."""
+    """GAE's lambda: 0 gives one-step TD errors, 1 Monte Carlo returns."""
     normalize_advantages: bool = False
     """Standardise the advantages of each batch."""
 
@@ -45,22 +35,21 @@ class PpoSettings(A2cSettings):
     normalize_advantages: bool = True
 
     batch_size: Annotated[int, Field(ge=1, le=1 << 24)] = 128
-    """Steps per update, or the whole rollout if that is smaller."""
+    """Minibatch size: steps per update, or the whole rollout if that is smaller."""
     epochs: Annotated[int, Field(ge=1, le=1000)] = 8
-    """Passes over each rollout."""
+    """Epochs: passes over each rollout."""
     clip: Positive = 0.2
-    """How far the probability ratio may stray from 1 before it stops paying."""
+    """PPO's clip range (epsilon): the probability ratio is clipped to 1 plus or minus this."""
     clip_decay: Fraction = 0.0
-    """The part of `clip` that is gone by the end of the run, linearly."""
+    """Linear decay of the clip range: the fraction lost by the end of the run."""
     sequence_steps: Rows = 16
-    """The length of the sequences that a recurrent policy is trained on."""
+    """Sequence length for training a recurrent policy (truncated backpropagation through time)."""
 
     @model_validator(mode="after")
     def _sequences_fit(self) -> Self:
-        if self.recurrent and self.rollout_steps % min(self.sequence_steps, self.rollout_steps):
-            raise ValueError(
-                f"sequence_steps ({self.sequence_steps}) should divide rollout_steps ({self.rollout_steps})"
-            )
+        steps = self.rollout_steps
+        if self.recurrent and steps % min(self.sequence_steps, steps):
+            raise ValueError(f"sequence_steps ({self.sequence_steps}) should divide rollout_steps ({steps})")
         return self
 
     def unused(self) -> dict[str, str]:
@@ -70,18 +59,7 @@ class PpoSettings(A2cSettings):
 A = TypeVar("A", bound=A2cSettings)
 
 
-class PolicyGradient(Algorithm[A]):
-    action_kinds = ("discrete", "multi_discrete", "box")
-    policy: StochasticPolicy
-
-    def __init__(self, settings: A, spaces: Spaces, device: torch.device) -> None:
-        super().__init__(settings, spaces, device)
-        self.window = Window(length=settings.rollout_steps + 1, period=settings.rollout_steps)
-        self.policy = settings.policy(spaces).to(device)
-        self.critic = Critic(self.policy).to(device)
-        self.reward_scale = RewardScale()
-        self.adam = Adam([*self.policy.parameters(), *self.critic.parameters()], settings.max_grad_norm, ADAM_EPS)
-
+class PolicyGradient(ActorCritic[A]):
     def batches(self, steps: int, envs: int, moment: Moment) -> Iterator[tuple[Array, Array, Arrays]]:
         """Blocks of the time and env indexes to train on, `[updates, (T,) B]`, with any schedules."""
         raise NotImplementedError
@@ -91,11 +69,13 @@ class PolicyGradient(Algorithm[A]):
         raise NotImplementedError
 
     def prepare(self, windows: Windows, moment: Moment) -> Iterator[Arrays]:
-        settings, rollout = self.settings, whole_rollout(windows)
+        settings = self.settings
+        rollout = whole_rollout(windows)
         with torch.no_grad():
             on_device = {name: torch.from_numpy(x).to(self.device) for name, x in rollout.items()}
             _, values, features = self.critic.forward(self.policy, on_device)
-        v_t, transitions = values.cpu().numpy(), self.reward_scale.transitions(windows, settings)
+        v_t = values.cpu().numpy()
+        transitions = self.reward_scale.transitions(windows, settings)
         advantage = generalized_advantages(transitions, v_t, settings.gamma, settings.gae_lambda)
         rollout |= {name: windows.take(name, windows.index) for name in ("action", "log_prob")}
         rollout |= {"advantage": advantage, "value_target": advantage + v_t[:-1]}
@@ -113,7 +93,8 @@ class PolicyGradient(Algorithm[A]):
             yield block if states is None else block | {"state": states[time[:, 0], env[:, 0]]}
 
     def update(self, batch: Tensors) -> Tensors:
-        settings, weight = self.settings, batch["weight"].flatten()
+        settings = self.settings
+        weight = batch["weight"].flatten()
         distribution, value, _ = self.critic.forward(self.policy, batch)
         log_prob = distribution.log_prob(batch["action"])
         objective = self.objective(log_prob, batch).flatten() @ weight

@@ -7,43 +7,35 @@ from pydantic import Field, model_validator
 
 from greenroom.common.policies.spec import QValuesSpec, Scale
 from greenroom.common.spaces import Array
-from greenroom.learner.algorithms.settings import (
-    Count,
-    Epsilon,
-    Fraction,
-    Hidden,
-    Positive,
-    Rate,
-    ReplaySettings,
-)
+from greenroom.learner.algorithms.settings import Count, Epsilon, Fraction, Hidden, Positive, Rate, ReplaySettings
 
 Atoms = Annotated[int, Field(ge=2, le=1024)]
 
 
 class QSettings(ReplaySettings):
     hidden: Hidden = (128, 128)
-    layer_norm: bool = True  # without it, values of unvisited states can run off downwards, and repel exploration
+    layer_norm: bool = True  # without it, Q-values of unvisited states can diverge downwards and stop exploration
     learning_rate: Positive = 1e-3
     learning_rate_decay: Fraction = 0.9
     max_grad_norm: Positive | None = 10.0
     updates_per_step: Annotated[float, Field(ge=1e-6, le=1e4)] = 0.25
 
     double_q: bool = True
-    """The online network picks the next action and the target network values it (van Hasselt et al., 2016)."""
+    """Double Q-learning (van Hasselt et al., 2016): the online network picks the action that the target evaluates."""
     dueling: bool = True
-    """Learn a state's value and the actions' advantages apart (Wang et al., 2016)."""
+    """Dueling head (Wang et al., 2016): separate outputs for the state's value and the actions' advantages."""
     target_every_updates: Count = 50
-    """How often the target network moves."""
+    """Target network update interval, in gradient updates."""
     target_tau: Rate = 1.0
-    """The part of the way that it then moves: 1 is a hard copy. For soft updates, move it a little at every update."""
+    """Polyak coefficient of a target update: 1 is a hard copy. For soft updates, also set target_every_updates=1."""
     initial_epsilon: Fraction = 1.0
-    """The chance of a random action when the warm-up ends."""
+    """Epsilon-greedy exploration: the probability of a random action when the warm-up ends."""
     final_epsilon: Fraction = 0.01
-    """The chance of a random action once it has been annealed."""
+    """Epsilon-greedy exploration: the probability of a random action after annealing."""
     epsilon_fraction: Rate = 0.1
-    """The part of the run over which epsilon is annealed."""
+    """The fraction of the run over which epsilon is annealed linearly."""
     epsilon_ladder: bool = True
-    """Keep each episode's epsilon above a rung of Ape-X's ladder, `0.4 ** (1 + 7u)` for a uniform `u`."""
+    """Ape-X exploration: each episode draws a minimum epsilon of `0.4 ** (1 + 7u)`, with `u` uniform in [0, 1]."""
 
     def epsilon(self, env_steps: int, total_steps: int) -> Epsilon:
         if env_steps < self.warmup_steps:
@@ -52,14 +44,14 @@ class QSettings(ReplaySettings):
         return Epsilon(self.initial_epsilon + done * (self.final_epsilon - self.initial_epsilon), self.epsilon_ladder)
 
     def target_taus(self, updates_before: int, count: int) -> Array:
-        """How far the target moves after each of the next updates."""
+        """The Polyak coefficient for each of the next updates: 0 where the target stays as it is."""
         due = (updates_before + 1 + np.arange(count)) % self.target_every_updates == 0
         return np.where(due, self.target_tau, 0.0).astype(np.float32)
 
 
 class DqnSettings(QSettings):
     noisy_scale: Scale = 0.0
-    """The initial scale of noisy layers in the head (Fortunato et al., 2018). 0 is plain layers."""
+    """NoisyNet's sigma (Fortunato et al., 2018): the initial noise scale in the head's layers. 0 turns noise off."""
 
     def output(self) -> QValuesSpec:
         return QValuesSpec(dueling=self.dueling, noise_scale=self.noisy_scale)
@@ -67,9 +59,9 @@ class DqnSettings(QSettings):
 
 class C51Settings(DqnSettings):
     atoms: Atoms = 101
-    """The points of the support."""
+    """Number of atoms in the support of the return distribution."""
     return_range: tuple[float, float] | None = None
-    """The discounted returns at the support's two ends. By default they are judged from the warm-up's rewards."""
+    """The support's ends, [v_min, v_max], as discounted returns. By default estimated from the warm-up's rewards."""
 
     @model_validator(mode="after")
     def _range_ascends(self) -> Self:
@@ -93,9 +85,9 @@ class RainbowSettings(C51Settings):
 
 class QrDqnSettings(DqnSettings):
     quantiles: Atoms = 32
-    """The quantiles that are learned for each action."""
+    """Number of quantiles of the return for each action."""
     huber_kappa: Positive = 1.0
-    """The error at which the quantile loss turns from quadratic to linear."""
+    """Huber threshold (kappa): the error at which the quantile loss turns from quadratic to linear."""
 
     def output(self) -> QValuesSpec:
         return super().output().model_copy(update={"head": "quantile", "atoms": self.quantiles})

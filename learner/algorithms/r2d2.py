@@ -35,13 +35,13 @@ class R2d2Settings(QSettings):
     priority_beta: Fraction = 0.6
 
     state_size: Width = 64
-    """The width of the GRU."""
+    """Size of the GRU's hidden state."""
     sequence_steps: Rows = 16
-    """Transitions that are learned from in each window. Windows overlap by half."""
+    """Length of the replayed sequences, without the burn-in. Consecutive sequences overlap by half."""
     burn_in_steps: Annotated[int, Field(ge=0, le=65_536)] = 4
-    """Rows before those, over which the state that the actor stored is brought up to date."""
+    """Burn-in: steps before each sequence that only refresh the stored recurrent state, without gradients."""
     priority_max_share: Fraction = 0.9
-    """A sequence's priority is this much of its largest error, and the rest is its mean error."""
+    """R2D2's eta: a sequence's priority is eta × its largest TD error + (1 - eta) × its mean TD error."""
 
 
 class R2d2(Algorithm[R2d2Settings]):
@@ -51,7 +51,8 @@ class R2d2(Algorithm[R2d2Settings]):
 
     def __init__(self, settings: R2d2Settings, spaces: Spaces, device: torch.device) -> None:
         super().__init__(settings, spaces, device)
-        steps, output = settings.sequence_steps, QValuesSpec(dueling=settings.dueling)
+        steps = settings.sequence_steps
+        output = QValuesSpec(dueling=settings.dueling)
         self.window = Window(length=steps + settings.n_step, period=max(1, steps // 2), burn_in=settings.burn_in_steps)
         self.policy = QValuesPolicy(PolicySpec(spaces=spaces, network=settings.network(), output=output), output)
         self.policy.to(device)
@@ -59,7 +60,8 @@ class R2d2(Algorithm[R2d2Settings]):
         self.adam = Adam(self.policy.parameters(), settings.max_grad_norm)
 
     def prepare(self, windows: Windows, moment: Moment) -> Iterator[Arrays]:
-        settings, count = self.settings, len(windows.starts)
+        settings = self.settings
+        count = len(windows.starts)
         transitions = windows.transitions(settings.gamma, settings.clip_rewards)
         reward, discount, steps = n_step_returns(transitions, settings.n_step)  # [T, updates, B]
         index = windows.index.swapaxes(0, 1)
@@ -79,7 +81,8 @@ class R2d2(Algorithm[R2d2Settings]):
         }
 
     def update(self, batch: Tensors) -> Tensors:
-        settings, valid = self.settings, batch["valid"]
+        settings = self.settings
+        valid = batch["valid"]
         inputs = self.policy.preprocess.forward(batch)
         online = self._unroll(self.policy.network, inputs, batch)  # [T + n, B, actions, 1]
         with torch.no_grad():
@@ -88,7 +91,8 @@ class R2d2(Algorithm[R2d2Settings]):
             v_t = select(valued, self.policy.greedy(online if settings.double_q else valued, mask)).squeeze(-1)
             target = rescale(batch["reward"] + batch["discount"] * unrescale(v_t.gather(0, batch["bootstrap_row"])))
         q_tm1 = select(online[: settings.sequence_steps], batch["action"]).squeeze(-1)
-        error, steps = (target - q_tm1) * valid, valid.sum(0).clamp_min(1)
+        error = (target - q_tm1) * valid
+        steps = valid.sum(0).clamp_min(1)
         loss = (0.5 * error.square().sum(0) / steps) @ batch["weight"]
         norm = self.adam.step(loss, batch["learning_rate"])
         self.target.follow(batch["tau"])
@@ -98,7 +102,9 @@ class R2d2(Algorithm[R2d2Settings]):
 
     def _unroll(self, network: Network, inputs: Tensors, batch: Tensors) -> Tensor:
         """The rescaled values at the rows after the burn-in, through which no gradient flows."""
-        burn_in, first, state = self.settings.burn_in_steps, batch["first"], batch["state"]
+        burn_in = self.settings.burn_in_steps
+        first = batch["first"]
+        state = batch["state"]
         if burn_in:
             with torch.no_grad():
                 state = network.features({key: x[:burn_in] for key, x in inputs.items()}, first[:burn_in], state)[-1]

@@ -36,7 +36,7 @@ DEFAULTS = ("ppo", "sac")
 
 
 def find_algorithm(name: str) -> AlgorithmType:
-    """One of greenroom's, or the user's own as `package.module:Name` or `path/to/file.py:Name`."""
+    """A built-in algorithm, or the user's own as `package.module:Name` or `path/to/file.py:Name`."""
     if name in ALGORITHMS:
         return ALGORITHMS[name]
     if ":" not in name:

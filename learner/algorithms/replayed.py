@@ -19,9 +19,8 @@ def n_step_window(settings: ReplaySettings) -> Window:
 def n_step_block(windows: Windows, settings: ReplaySettings, moment: Moment) -> Arrays:
     """Per update: `[2, B, ...]` observations (where the action was taken, and where the target bootstraps), `[B]`
     `action`, `reward`, `discount` and `weight`, and the `learning_rate`."""
-    reward, discount, steps = n_step_returns(
-        windows.transitions(settings.gamma, settings.clip_rewards), settings.n_step
-    )
+    transitions = windows.transitions(settings.gamma, settings.clip_rewards)
+    reward, discount, steps = n_step_returns(transitions, settings.n_step)
     action = windows.take("action", windows.starts)
     return windows.observations(np.stack([windows.starts, windows.starts + steps[0]], 1)) | {
         "action": action if action.dtype == np.float32 else action.astype(np.int64),

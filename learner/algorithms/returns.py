@@ -1,4 +1,4 @@
-"""Returns and advantages from `[T, ...]` transitions. An entry that is not valid passes nothing on."""
+"""Returns and advantages from `[T, ...]` transitions. Nothing is carried across an invalid transition."""
 
 from typing import NamedTuple
 
@@ -24,7 +24,9 @@ def n_step_returns(transitions: Transitions, n: int) -> NStep:
     assert r_t.shape == discount_t.shape == valid_t.shape
     count = len(r_t) - n + 1
     alive = valid_t[:count]
-    reward, discount, steps = r_t[:count] * alive, discount_t[:count], alive.astype(np.int64)
+    reward = r_t[:count] * alive
+    discount = discount_t[:count]
+    steps = alive.astype(np.int64)
     for k in range(1, n):
         alive = alive & valid_t[k : k + count]
         reward = reward + discount * r_t[k : k + count] * alive
@@ -87,7 +89,7 @@ def lambda_returns(r_t: Tensor, discount_t: Tensor, v_t: Tensor, lambda_: float)
 
 
 def weighted_quantiles(values: Tensor, weight: Tensor, shares: tuple[float, ...]) -> list[Tensor]:
-    """The least values at or below which these shares of the weight lie."""
+    """Weighted quantiles: the smallest values at or below which these fractions of the weight lie."""
     assert values.shape == weight.shape
     ordered, order = values.flatten().sort()
     below = weight.flatten().gather(0, order).cumsum(0)

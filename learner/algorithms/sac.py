@@ -21,13 +21,13 @@ from greenroom.learner.windows import Windows
 
 class SacSettings(ContinuousSettings):
     initial_temperature: Positive = 0.2
-    """The weight of entropy against reward at the start."""
+    """Initial entropy temperature (alpha). It is then tuned automatically."""
     target_entropy: float | None = None
-    """The entropy that the temperature steers the policy to. By default, minus the size of an action."""
+    """Target entropy for tuning the temperature. By default, minus the number of action dimensions."""
 
 
 class Sac(Algorithm[SacSettings]):
-    """An n-step target adds entropy at its bootstrap only, since the steps on the way were another policy's."""
+    """An n-step target adds entropy at its bootstrap only, since an older policy took the steps before it."""
 
     settings_type = SacSettings
     action_kinds = ("box",)
@@ -36,10 +36,10 @@ class Sac(Algorithm[SacSettings]):
     def __init__(self, settings: SacSettings, spaces: Spaces, device: torch.device) -> None:
         super().__init__(settings, spaces, device)
         settings.check_bounds(spaces)
-        network, size = settings.network(), spaces.actions.size
-        spec = PolicySpec(
-            spaces=spaces, network=network, output=SquashedGaussianSpec(), action_limit=settings.action_limit
-        )
+        network = settings.network()
+        size = spaces.actions.size
+        output = SquashedGaussianSpec()
+        spec = PolicySpec(spaces=spaces, network=network, output=output, action_limit=settings.action_limit)
         self.window = n_step_window(settings)
         self.policy = SquashedGaussianPolicy(spec).to(device)
         self.critics = Critics(2, self.policy.preprocess.shapes, size, network).to(device)
@@ -55,7 +55,8 @@ class Sac(Algorithm[SacSettings]):
         yield n_step_block(windows, self.settings, moment) | {"noise": noise}
 
     def update(self, batch: Tensors) -> Tensors:
-        policy, weight = self.policy, batch["weight"]
+        policy = self.policy
+        weight = batch["weight"]
         inputs_tm1, inputs_t = both_ends(policy, batch)
         noise_tm1, noise_t = batch["noise"].unbind()
         with torch.no_grad():
@@ -72,8 +73,5 @@ class Sac(Algorithm[SacSettings]):
         loss = torch.addcmul(policy_loss, self.log_temperature, entropy_excess)
         results["policy_grad_norm"] = self.policy_adam.step(loss, batch["learning_rate"])
         self.target.follow(self.settings.target_tau)
-        return results | {
-            "policy_loss": policy_loss.detach(),
-            "temperature": temperature,
-            "entropy": -log_prob_t.mean(),
-        }
+        results |= {"policy_loss": policy_loss.detach(), "temperature": temperature}
+        return results | {"entropy": -log_prob_t.mean()}

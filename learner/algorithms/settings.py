@@ -32,7 +32,7 @@ class Settings(BaseModel):
     )
 
     def unused(self) -> dict[str, str]:
-        """The settings that others make pointless, each with the condition that does so."""
+        """The settings that have no effect, each with the condition that disables it."""
         return {}
 
 
@@ -43,36 +43,35 @@ class Epsilon(NamedTuple):
 
 class AlgorithmSettings(Settings):
     hidden: Hidden = (64, 64)
-    """The widths of the hidden layers, which follow the convolutions if there are images."""
+    """Hidden layer sizes. With image observations these layers follow the convolutions."""
     activation: Activation = "relu"
-    """The hidden layers' nonlinearity."""
+    """Activation function of the hidden layers."""
     layer_norm: bool = False
-    """Normalise each hidden layer before its activation."""
+    """Apply LayerNorm to each hidden layer before its activation."""
     init: Init = "fan_in"
-    """How weights start. The policy's last layer is then made 100 times smaller."""
+    """Weight initialisation scheme. The policy's output layer is then scaled by 0.01."""
     encoder: str | None = None
-    """Your own encoder, as `package.module:Name` or `path/to/file.py:Name`."""
+    """Your own observation encoder (feature extractor), as `package.module:Name` or `path/to/file.py:Name`."""
     frame_stack: Annotated[int, Field(ge=1, le=64)] = 1
-    """How many of the latest observations the policy sees."""
+    """Frame stacking: how many of the latest observations the policy sees."""
     normalize_observations: bool = True
-    """Standardise vector observations by their running mean and deviation, inside the policy."""
+    """Standardise vector observations by their running mean and standard deviation, inside the policy."""
     gamma: Fraction = 0.99
-    """The discount per step."""
+    """Discount factor."""
     clip_rewards: bool = False
     """Learn from rewards clipped to [-1, 1]. Reported returns stay raw."""
     learning_rate: Positive = 3e-4
-    """Adam's step size at the start."""
+    """Adam's initial learning rate."""
     learning_rate_decay: Fraction = 0.0
-    """The part of the learning rate that is gone by the end of the run, linearly."""
+    """Linear learning rate decay: the fraction lost by the end of the run. 0 keeps it constant, 1 anneals it to 0."""
     max_grad_norm: Positive | None = None
-    """Gradients with a larger norm are scaled down to it."""
+    """Gradient clipping: the largest global norm of the gradient."""
     envs_per_actor: Envs = 4
-    """The envs that each actor steps with one call of the policy."""
+    """Number of envs in each actor. They share one batched call of the policy."""
 
     def network(self, **more: Any) -> NetworkSpec:
-        return NetworkSpec(
-            **{name: getattr(self, name) for name in NetworkSpec.model_fields if name in dict(self)}, **more
-        )
+        own = {name: value for name, value in self if name in NetworkSpec.model_fields}
+        return NetworkSpec(**own, **more)
 
     def epsilon(self, env_steps: int, total_steps: int) -> Epsilon:
         """How often actors should act uniformly at random, on top of the policy's own noise."""
@@ -80,26 +79,26 @@ class AlgorithmSettings(Settings):
 
 
 class ReplaySettings(AlgorithmSettings):
-    """An algorithm whose settings derive from these trains on replayed data."""
+    """An algorithm whose settings derive from these is off-policy: it trains from a replay buffer."""
 
     batch_size: Rows = 64
-    """Windows per update."""
+    """Minibatch size: transitions per update, or sequences for R2D2 and Dreamer."""
     n_step: Annotated[int, Field(ge=1, le=1000)] = 3
-    """Rewards that are summed before a target bootstraps."""
+    """The n of n-step returns: how many rewards are summed before the target bootstraps."""
     updates_per_step: Annotated[float, Field(ge=1e-6, le=1e4)] = 1.0
-    """Updates per env step after the warm-up, whatever the number of actors."""
+    """Replay ratio: gradient updates per env step after the warm-up, whatever the number of actors."""
     warmup_steps: CountOrZero = 1_000
-    """Steps of uniformly random actions before the first update."""
+    """Env steps of uniformly random actions before the first update."""
     replay_capacity: Count | None = None
-    """Steps that replay holds. By default a million, or as many as fit in half of the memory."""
+    """Replay buffer size, in env steps. By default a million, or as many as fit in half of the memory."""
     prioritized: bool = True
-    """Draw windows in proportion to their errors (Schaul et al., 2016), and not uniformly."""
+    """Prioritized experience replay (Schaul et al., 2016): sample by TD error instead of uniformly."""
     priority_alpha: Fraction = 0.6
-    """The power of the error that a window's chance is proportional to."""
+    """Prioritized replay's alpha: the sampling probability is proportional to the priority to this power."""
     priority_beta: Fraction = 0.4
-    """How much of the sampling bias the weights undo at the start. It reaches 1 at the end."""
+    """Prioritized replay's beta: the initial exponent of the importance-sampling weights. It is annealed to 1."""
     column_steps: Rows | None = None
-    """Steps per env in a chunk: 32 by default, 64 with images. Fewer mean newer weights, and more repeated rows."""
+    """Steps per env that an actor sends at once: 32, or 64 with images. Fewer give newer weights, and more overhead."""
 
     def epsilon(self, env_steps: int, total_steps: int) -> Epsilon:
         return Epsilon(1.0 if env_steps < self.warmup_steps else 0.0)
@@ -112,33 +111,31 @@ class RangedSettings(ReplaySettings):
     """For an algorithm whose continuous actions are confined to a range."""
 
     action_limit: Positive | None = None
-    """Act within plus or minus this, where the action space is wider or has no bounds."""
+    """Limit continuous actions to plus or minus this value, where the action space is wider or unbounded."""
 
     def check_bounds(self, spaces: Spaces) -> None:
         if not spaces.actions.continuous and self.action_limit:
             raise UsageError("action_limit has no effect on discrete actions. Leave it out.")
         if not spaces.actions.bounded(self.action_limit).all():
             raise UsageError(
-                f"This algorithm spreads its actions over their whole range, and the env's is {spaces.actions}. "
+                f"This algorithm needs bounded continuous actions, and the env's are {spaces.actions}. "
                 "Give the range that matters, as in --set action_limit=1, or use --algo ppo."
             )
         if (np.equal(*spaces.actions.bounds(self.action_limit)) & np.less(*spaces.actions.bounds())).any():
-            raise UsageError(
-                f"action_limit={self.action_limit:g} leaves no room in the env's {spaces.actions}. Raise it."
-            )
+            raise UsageError(f"action_limit={self.action_limit:g} leaves no room in {spaces.actions}. Raise it.")
 
 
 class RolloutSettings(AlgorithmSettings):
-    """An algorithm whose settings derive from these trains on fresh data."""
+    """An algorithm whose settings derive from these is on-policy: it trains on fresh rollouts."""
 
     rollout_steps: Rows = 128
-    """Steps per env in a batch of fresh data."""
+    """Rollout length: the steps that each env contributes to a batch."""
     rollout_envs: Envs = 8
-    """Envs in a batch of fresh data, whatever the number of actors."""
+    """Number of envs in a rollout batch, whatever the number of actors."""
     envs_per_actor: Envs = 8
-    """The envs that each actor steps with one call of the policy."""
+    """Number of envs in each actor. They share one batched call of the policy."""
 
     @property
     def lag_updates(self) -> int:
-        """How many updates old the policy that collected a batch may be."""
+        """The largest policy lag, in updates, at which a rollout is still trained on."""
         return 0

@@ -18,15 +18,15 @@ from greenroom.learner.windows import Windows
 
 class Td3Settings(ContinuousSettings):
     exploration_noise: Scale = 0.1
-    """The deviation of the Gaussian noise that actors add, where an action's range is [-1, 1]."""
+    """Standard deviation of the Gaussian exploration noise, with actions scaled to [-1, 1]."""
     twin_critics: bool = True
-    """Bootstrap from the smaller of two critics."""
+    """Clipped double Q-learning: bootstrap from the smaller of two critics."""
     smoothing_noise: NonNegative = 0.2
-    """The deviation of the noise on the target's action."""
+    """Target policy smoothing: the standard deviation of the noise on the target's action."""
     smoothing_clip: Positive = 0.5
-    """The most that this noise may be."""
+    """Target policy smoothing: the noise is clipped to plus or minus this."""
     policy_every_updates: Count = 2
-    """The policy and the targets move once in this many updates of the critics."""
+    """Policy delay: the policy and the targets are updated once per this many critic updates."""
 
     def unused(self) -> dict[str, str]:
         return super().unused() | ({} if self.smoothing_noise else {"smoothing_clip": "smoothing_noise=0"})
@@ -45,7 +45,8 @@ class Td3(Algorithm[Td3Settings]):
     def __init__(self, settings: Td3Settings, spaces: Spaces, device: torch.device) -> None:
         super().__init__(settings, spaces, device)
         settings.check_bounds(spaces)
-        network, output = settings.network(), DeterministicSpec(noise=settings.exploration_noise)
+        network = settings.network()
+        output = DeterministicSpec(noise=settings.exploration_noise)
         spec = PolicySpec(spaces=spaces, network=network, output=output, action_limit=settings.action_limit)
         self.window = n_step_window(settings)
         self.policy = DeterministicPolicy(spec, output).to(device)

@@ -39,7 +39,8 @@ class Dreamer(Algorithm[DreamerSettings]):
         if settings.actor_gradient == "dynamics" and spaces.actions.counts:
             raise UsageError("actor_gradient=dynamics needs continuous actions. Leave it out.")
         settings.check_bounds(spaces)
-        network, output = settings.network(), settings.output()
+        network = settings.network()
+        output = settings.output()
         self.window = Window(length=settings.sequence_steps)
         spec = PolicySpec(spaces=spaces, network=network, output=output, action_limit=settings.action_limit)
         self.policy = LatentPolicy(spec, output).to(device)
@@ -53,7 +54,9 @@ class Dreamer(Algorithm[DreamerSettings]):
         self._latest: Arrays = {}
 
     def prepare(self, windows: Windows, moment: Moment) -> Iterator[Arrays]:
-        settings, updates, uniform = self.settings, len(windows.starts), moment.rng.random
+        settings = self.settings
+        updates = len(windows.starts)
+        uniform = moment.rng.random
         block = _sequences(windows, settings.clip_rewards)
         has_terminated = ~block["first"] & (block["goes_on"] == 0)
         rows = (has_terminated + uniform(has_terminated.shape)).argsort(1)[:, : settings.dreams_per_sequence]
@@ -83,29 +86,34 @@ class Dreamer(Algorithm[DreamerSettings]):
 
     def improve_behaviour(self, states: Tensor, batch: Tensors) -> Tensors:
         """The model is frozen here: gradients may pass through it, and only the actor's and the critic's are taken."""
-        settings, policy, noise = self.settings, self.policy, batch["action_noise"]
+        settings = self.settings
+        policy = self.policy
+        noise = batch["action_noise"]
         by_dynamics = settings.actor_gradient == "dynamics"
-        starts, share = states.take_along_dim(batch["dream_row"].unsqueeze(-1), 0).flatten(0, 1), batch["dream_weight"]
+        starts = states.take_along_dim(batch["dream_row"].unsqueeze(-1), 0).flatten(0, 1)
+        share = batch["dream_weight"]
         with torch.set_grad_enabled(by_dynamics):
             dream = self.world.imagine(policy, starts, batch["dream_noise"], noise)
-            v_t, discount_t = self.critic.forward(dream.state[1:]), batch["gamma"] * dream.goes_on
+            v_t = self.critic.forward(dream.state[1:])
+            discount_t = batch["gamma"] * dream.goes_on
             returns = lambda_returns(dream.reward, discount_t, v_t, settings.return_lambda)  # [H, N]
         visited = dream.state[:-1].detach()
-        logits, behaviour = self.critic.logits.forward(visited), policy.behaviour(visited, self.world.allowed(visited))
+        logits = self.critic.logits.forward(visited)
+        behaviour = policy.behaviour(visited, self.world.allowed(visited))
         with torch.no_grad():
-            weight = torch.cat([share[None], discount_t[:-1]]).cumprod(0) / settings.n_step  # the chance to get there
+            weight = torch.cat([share[None], discount_t[:-1]]).cumprod(0) / settings.n_step  # discounts so far
             low, high = weighted_quantiles(returns, share.expand_as(returns), RETURN_QUANTILES)
             self.return_range.lerp_(high - low, RETURN_RANGE_RATE)
             value, slow_value = self.critic.mean(logits), self.slow_critic.module.forward(visited)
-        advantage, entropy = (returns - value) / self.return_range.clamp_min(1.0), behaviour.entropy(noise)
+        advantage = (returns - value) / self.return_range.clamp_min(1.0)
+        entropy = behaviour.entropy(noise)
         log_prob = behaviour.log_prob(dream.action.detach())
         gain = advantage if by_dynamics else log_prob * advantage
         policy_loss = -((gain + settings.entropy_weight * entropy) * weight).sum()
         critic_loss = ((self.critic.loss(logits, returns) + self.critic.loss(logits, slow_value)) * weight).sum()
         results = {"policy_loss": policy_loss.detach(), "critic_loss": critic_loss.detach()} | q_range(value)
-        results["policy_grad_norm"] = self.actor_adam.step(
-            policy_loss, batch["learning_rate"] * settings.actor_rate_share
-        )
+        actor_rate = batch["learning_rate"] * settings.actor_rate_share
+        results["policy_grad_norm"] = self.actor_adam.step(policy_loss, actor_rate)
         self.critic_adam.step(critic_loss, batch["learning_rate"])
         self.slow_critic.follow(settings.target_tau)
         return results | {"entropy": entropy.detach().mean(), "log_prob": log_prob.detach().mean()}
@@ -123,7 +131,7 @@ class Dreamer(Algorithm[DreamerSettings]):
 
 
 def _sequences(windows: Windows, clip_rewards: bool) -> Arrays:
-    """`[updates, T, B]` observations, each with what led to it. Nothing leads to a sequence's or an episode's first."""
+    """`[updates, T, B]` observations with the preceding action and reward, which are 0 on a sequence's first row."""
     r_t, discount_t, valid_t = windows.transitions(1.0, clip_rewards)
     action_t = windows.take("action", windows.index[:-1])
     leading = {"reward": r_t, "goes_on": discount_t, "action_before": action_t, "first": valid_t}

@@ -1,4 +1,4 @@
-"""What is predicted from the model's state: numbers of any size, and observations."""
+"""The world model's prediction heads: two-hot scalars (reward and value), and the observation decoder."""
 
 import math
 from itertools import pairwise
@@ -13,9 +13,10 @@ from greenroom.common.policies.nn.networks import SMALL_OUTPUT_GAIN
 from greenroom.common.policies.preprocessing import Tensors
 from greenroom.common.policies.spec import NetworkSpec
 
-WIDEST_SYMLOG, WIDEST_BIN = 20.0, 1 / 3
+WIDEST_SYMLOG = 20.0
+WIDEST_BIN = 1 / 3
 FEWEST_PIXELS, FEWEST_NUMBERS = 32 * 32, 48
-"""A smaller image's or vector's error counts as if it had so many, or the divergence would outweigh what it shows."""
+"""A smaller observation's reconstruction loss is scaled up to this size, or the KL loss would outweigh it."""
 
 
 def two_hot_loss(logits: Tensor, target: Tensor, limit: float) -> Tensor:
@@ -53,8 +54,10 @@ class ImageDecoder(nn.Module):
 
     def __init__(self, inputs: int, shape: tuple[int, ...], first_channels: int, network: NetworkSpec) -> None:
         super().__init__()
-        self.shape, self.stages = shape, ImageStages(shape, first_channels)
-        self.dense, self.layers = Dense(inputs, math.prod(self.stages.smallest), network.init), nn.Sequential()
+        self.shape = shape
+        self.stages = ImageStages(shape, first_channels)
+        self.dense = Dense(inputs, math.prod(self.stages.smallest), network.init)
+        self.layers = nn.Sequential()
         for before, after in pairwise(reversed(self.stages.channels)):
             self.layers.extend([nn.GroupNorm(1, before), nn.SiLU(), nn.ConvTranspose2d(before, after, 4, 2, 1)])
         with torch.no_grad():  # large errors at the start would make Adam's steps small for long after

@@ -1,4 +1,4 @@
-"""What the model imagines, beside what happened."""
+"""Open-loop predictions of the world model beside the real frames, for TensorBoard."""
 
 import torch
 from torch.nn import functional
@@ -8,7 +8,9 @@ from greenroom.common.policies.preprocessing import Tensors
 from greenroom.common.spaces import Arrays
 from greenroom.learner.algorithms.dreamer.world import World
 
-SEQUENCES, SEEN_ROWS, MOST_ROWS = 4, 2, 16
+SEQUENCES = 4
+SEEN_ROWS = 2
+MOST_ROWS = 16
 SMALLEST_SIDE = 40
 
 
@@ -18,8 +20,10 @@ def open_loop_pictures(policy: LatentPolicy, world: World, batch: Tensors) -> Ar
     The model sees two frames, and then only the actions. Frames after an episode's end are left grey.
     """
     is_over = batch["first"][1:].cumsum(0) > 0
-    chosen, rows = is_over.sum(0).argsort()[:SEQUENCES], min(MOST_ROWS, len(is_over) + 1)
-    states, real = world.predict(policy, batch, SEEN_ROWS)[:rows, chosen], policy.preprocess.forward(batch)
+    chosen = is_over.sum(0).argsort()[:SEQUENCES]
+    rows = min(MOST_ROWS, len(is_over) + 1)
+    states = world.predict(policy, batch, SEEN_ROWS)[:rows, chosen]
+    real = policy.preprocess.forward(batch)
     pictures = {}
     for key, decoder in world.decoder.images.items():
         frames = torch.stack([real[key][:rows, chosen], decoder.forward(states)], 2)  # [T, B, 2, C, H, W]

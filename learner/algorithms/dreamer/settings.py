@@ -33,40 +33,40 @@ class DreamerSettings(RangedSettings):
     prioritized: bool = False
     envs_per_actor: Annotated[int, Field(ge=1, le=4096)] = 2
     n_step: Annotated[int, Field(ge=1, le=1000)] = 15
-    """Steps that are imagined before a return bootstraps."""
+    """Imagination horizon: the steps that are imagined before the return bootstraps."""
 
     size: Literal["tiny", "xs", "s", "m", "l", "xl"] = "tiny"
-    """Other defaults for the networks, the sequences and the rates. From `xs` up they are the paper's."""
+    """Model size: sets the defaults of the networks, sequences and learning rate. `xs` and up are the paper's."""
     state_size: Width = 64
-    """The width of the GRU."""
+    """Size of the GRU's hidden state (the deterministic state)."""
     latents: Annotated[int, Field(ge=1, le=1024)] = 12
-    """The categorical variables in the model's state."""
+    """Number of categorical latent variables (the stochastic state)."""
     classes: Annotated[int, Field(ge=2, le=1024)] = 8
-    """The values that each of them can take."""
+    """Number of classes of each latent variable."""
     conv_channels: Annotated[int, Field(ge=1, le=1024)] = 16
-    """The channels after an image's first convolution. Each later one doubles them."""
+    """Output channels of the first convolution. Each later one doubles them."""
     bins: Annotated[int, Field(ge=3, le=1023)] = 63
-    """The points in symlog over which rewards and values are predicted. 63 reach ±30,000, and 121 ±480 million."""
+    """Symlog bins of the two-hot reward and value heads. 63 reach ±30,000, and 121 ±480 million."""
     sequence_steps: Annotated[int, Field(ge=2, le=65_536)] = 16
-    """The rows of each replayed sequence, which are all that the model can learn to remember."""
+    """Length of the replayed sequences. The model cannot learn to remember further back than this."""
     dreams_per_sequence: Rows = 4
-    """The rows of each sequence, drawn at random, from which a rollout is imagined. Imagining is most of the work."""
+    """Imagined rollouts per replayed sequence, from randomly drawn steps. They take most of an update's time."""
     actor_gradient: Literal["reinforce", "dynamics"] = "reinforce"
-    """The actor learns from its actions' advantages or, for continuous ones, by backpropagation through the model."""
+    """The actor's gradient estimator: REINFORCE or, for continuous actions, backpropagation through the dynamics."""
     actor_rate_share: Positive = 0.3
-    """The actor's learning rate, as a share of the model's and the critic's."""
+    """The actor's learning rate, as a fraction of the model's and the critic's."""
     return_lambda: Fraction = 0.95
-    """How far imagined returns lean on rewards and not on the critic."""
+    """Lambda of the imagined TD(lambda) returns: 0 bootstraps after one step, 1 only at the horizon."""
     entropy_weight: NonNegative = 3e-4
-    """The bonus for an undecided policy."""
+    """Entropy bonus coefficient."""
     free_nats: NonNegative = 1.0
-    """The divergence between posterior and prior that costs nothing."""
+    """Free bits: a KL divergence between posterior and prior below this many nats is not penalised."""
     dynamics_weight: Positive = 0.5
-    """The weight of the divergence in teaching the prior."""
+    """Dynamics loss coefficient: the KL term that trains the prior towards the posterior."""
     representation_weight: NonNegative = 0.1
-    """The weight of the divergence in making the posterior predictable."""
+    """Representation loss coefficient: the KL term that trains the posterior towards the prior."""
     target_tau: Rate = 0.2
-    """The part of the way to the critic that its slow copy moves at each update."""
+    """Polyak coefficient (tau) of the slow critic, an exponential moving average of the critic."""
 
     @model_validator(mode="before")
     @classmethod
@@ -93,7 +93,7 @@ class DreamerSettings(RangedSettings):
 
 
 def shape_settings(output: LatentSpec, known: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-    """The `known` settings of a trained policy, with its model's. A `size` that is given decides its own."""
+    """The `known` settings of a trained policy, plus its model's sizes. A given `size` overrides those that it sets."""
     shape = known | output.model_dump() | {"actor_gradient": "dynamics" if output.squashed else None}
     if "size" in given:
         return {key: x for key, x in shape.items() if key not in SIZES["xs"]}

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
+from torch.nn.functional import binary_cross_entropy_with_logits as logistic_loss
 
 from greenroom.common.policies.latent import LatentPolicy
 from greenroom.common.policies.nn.layers import MLP
@@ -20,7 +20,7 @@ class Dream(NamedTuple):
     action: Tensor
     reward: Tensor
     goes_on: Tensor
-    """The chance that the episode does not terminate."""
+    """The continuation probability: that the episode does not terminate."""
 
 
 def divergence(posterior: Tensor, prior: Tensor) -> Tensor:
@@ -29,7 +29,7 @@ def divergence(posterior: Tensor, prior: Tensor) -> Tensor:
 
 
 def balanced_divergence(posterior: Tensor, prior: Tensor, settings: DreamerSettings) -> Tensor:
-    """Each side is pulled towards the other with a weight of its own, unless they are close already."""
+    """KL balancing with free bits: prior and posterior are each trained towards the other, with separate weights."""
     dynamics = divergence(posterior.detach(), prior).clamp_min(settings.free_nats)
     representation = divergence(posterior, prior.detach()).clamp_min(settings.free_nats)
     return settings.dynamics_weight * dynamics + settings.representation_weight * representation
@@ -40,7 +40,9 @@ class World(nn.Module):
 
     def __init__(self, policy: LatentPolicy, settings: DreamerSettings) -> None:
         super().__init__()
-        network, size, self.settings = policy.spec.network, policy.model.size, settings
+        network = policy.spec.network
+        size = policy.model.size
+        self.settings = settings
         self.prior = MLP(settings.state_size, network.hidden[-1:], network, policy.model.parts[1])
         self.decoder = Decoder(size, policy.preprocess.shapes, settings.conv_channels, network)
         self.reward = TwoHot(size, network, settings.bins)
@@ -49,33 +51,36 @@ class World(nn.Module):
 
     def observe(self, policy: LatentPolicy, batch: Tensors, inputs: Tensors) -> tuple[Tensor, Tensor]:
         """The `[T, B, ...]` states and posteriors along replayed rows. A sequence starts as an episode does."""
-        model, actions = policy.model, policy.codec.encode(batch["action_before"])
-        embedded = model.encoder.forward(inputs)
-        state, steps = embedded.new_zeros(embedded.shape[1], model.size), []
+        actions = policy.codec.encode(batch["action_before"])
+        embedded = policy.model.encoder.forward(inputs)
+        state = embedded.new_zeros(embedded.shape[1], policy.model.size)
+        steps = []
         for row in zip(*(x.unbind() for x in (actions, embedded, batch["first"], batch["latent_noise"])), strict=True):
-            state, posterior = model.observe(state, *row)
+            state, posterior = policy.model.observe(state, *row)
             steps.append((state, posterior))
         states, posteriors = zip(*steps, strict=True)
         return torch.stack(states), torch.stack(posteriors)
 
     def losses(self, policy: LatentPolicy, batch: Tensors) -> tuple[Tensor, Tensors]:
         """The states, and each `[T, B]` part of the loss. No reward or end is learned where a sequence starts."""
-        inputs, arrived = policy.preprocess.forward(batch), ~batch["first"]
+        inputs = policy.preprocess.forward(batch)
+        arrived = ~batch["first"]
         state, posterior = self.observe(policy, batch, inputs)
         prior = policy.model.probabilities(self.prior.forward(state[..., : self.settings.state_size]))
-        goes_on, mismatch = self.goes_on.forward(state).squeeze(-1), functional.binary_cross_entropy_with_logits
+        goes_on = self.goes_on.forward(state).squeeze(-1)
         parts = {
             "observation_loss": self.decoder.loss(state, inputs),
             "reward_loss": self.reward.loss(self.reward.logits.forward(state), batch["reward"]) * arrived,
-            "continuation_loss": mismatch(goes_on, batch["goes_on"], reduction="none") * arrived,
+            "continuation_loss": logistic_loss(goes_on, batch["goes_on"], reduction="none") * arrived,
             "divergence_loss": balanced_divergence(posterior, prior, self.settings),
         }
         if self.mask is not None:
-            parts["mask_loss"] = mismatch(self.mask.forward(state), batch["mask"].float(), reduction="none").sum(-1)
+            predicted = self.mask.forward(state)
+            parts["mask_loss"] = logistic_loss(predicted, batch["mask"].float(), reduction="none").sum(-1)
         return state, parts
 
     def allowed(self, state: Tensor) -> Tensor | None:
-        """The action mask that the env would give."""
+        """The predicted action mask."""
         return None if self.mask is None else self.mask.forward(state.detach()) > 0
 
     def step(self, policy: LatentPolicy, state: Tensor, action: Tensor, uniform: Tensor | None) -> Tensor:
