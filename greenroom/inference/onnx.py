@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from greenroom.common.boundary import MASK_KEY, ActionCaster
 from greenroom.common.errors import RunError, printable
 from greenroom.common.policies.base import Policy
-from greenroom.common.spaces import Array, Arrays, Leaf
+from greenroom.common.spaces import Actions, Array, Arrays, Leaf
 from greenroom.inference.policy import Built
 
 OPSET = 18
@@ -53,12 +53,7 @@ class Standalone(nn.Module):
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         action, memory = self.decide(dict(zip(self.input_names, tensors, strict=True)))
-        actions = self.spaces.actions
-        if actions.continuous:
-            action = (action if actions.dtype.startswith("float") else action.round()).double()
-            action = action.clamp(*map(torch.tensor, actions.bounds()))
-        dtype = getattr(torch, actions.dtype) if actions.flat_shape else torch.int64
-        return action.to(dtype).reshape(-1, *actions.shape), *memory
+        return _cast(action, self.spaces.actions), *memory
 
     def decide(self, named: dict[str, Tensor]) -> tuple[Tensor, list[Tensor]]:
         row = {key: named[name] for key, name in self.inputs.items()}
@@ -67,6 +62,23 @@ class Standalone(nn.Module):
         state = {key: named[name] for key, name in self.memory.items()}
         action, _, after = self.policy.forward(row, named.get("first", row["obs0"]), state)
         return self.policy.scale.forward(action), [after[key] for key in self.memory]
+
+
+def _cast(scaled: Tensor, actions: Actions) -> Tensor:
+    """`ActionCaster` in torch. It uses float64, which game engines' runtimes lack, only for float64 actions."""
+    if actions.dtype == "float64":  # its bounds may lie between two float32 values
+        scaled = scaled.double().clamp(*map(torch.tensor, actions.bounds()))
+    elif actions.continuous and not actions.dtype.startswith("float"):
+        scaled = scaled.round().clamp(*(torch.from_numpy(x) for x in _inner_bounds(actions)))
+    dtype = getattr(torch, actions.dtype) if actions.flat_shape else torch.int64
+    return scaled.to(dtype).reshape(-1, *actions.shape)
+
+
+def _inner_bounds(actions: Actions) -> Iterator[Array]:
+    """The bounds in float32, rounded inwards: 2**31 - 1 would round up to a value that int32 cannot hold."""
+    for bound, inwards in zip(actions.bounds(), (np.float32(1), np.float32(-1)), strict=True):
+        rounded = bound.astype(np.float32)
+        yield np.where(inwards * rounded < inwards * bound, np.nextafter(rounded, inwards * np.inf), rounded)
 
 
 def to_onnx(built: Built) -> Exported:

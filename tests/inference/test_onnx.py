@@ -4,6 +4,7 @@ import sys
 from functools import reduce
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
@@ -31,6 +32,7 @@ CASES = [
     pytest.param("dqn", lambda: Sampled(NESTED, spaces.Discrete(5, start=-2)), {"frame_stack": 2}, id="nested dqn"),
     pytest.param("r2d2", Masked, {}, id="masked r2d2"),
     pytest.param("sac", lambda: Sampled(action_space=UNEVEN), {}, id="sac"),
+    pytest.param("ppo", lambda: Sampled(action_space=spaces.Box(0.1, 0.7, (2,))), {}, id="float32 ppo"),
     pytest.param("dreamer", lambda: Sampled(NESTED, UNEVEN), {}, id="nested dreamer", marks=slow),
     pytest.param("dreamer", lambda: Sampled(GREY), {}, id="dreamer on grey images", marks=slow),
     pytest.param("dqn", lambda: Sampled(GREY), {}, id="dqn on grey images", marks=slow),
@@ -76,8 +78,13 @@ def test_the_model_plays_a_batch_of_envs_as_the_policy_plays_each(algo, make_env
                 policy.reset()
         taken |= {action.tobytes() for action in actions}
     assert len(taken) > 1
-    assert str(tmp_path.parent).encode() not in (content := (tmp_path / "new folder/policy.onnx").read_bytes())
+    content = (tmp_path / "new folder/policy.onnx").read_bytes()
+    assert str(tmp_path.parent).encode() not in content
     assert sys.prefix.encode() not in content
+    graph = onnx.shape_inference.infer_shapes(onnx.load_from_string(content)).graph
+    types = {x.type.tensor_type.elem_type for x in (*graph.value_info, *graph.output)}
+    types |= {x.data_type for x in graph.initializer}
+    assert (onnx.TensorProto.DOUBLE in types) == (envs[0].action_space.dtype == np.float64)
 
 
 def test_a_model_that_differs_from_its_policy_is_refused():
