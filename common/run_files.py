@@ -13,6 +13,7 @@ METRICS = "metrics.jsonl"
 EVENTS = "events.out.tfevents"
 SUMMARY = "summary.json"
 POLICIES = {"best": "best.safetensors", "last": "last.safetensors"}
+KEPT_POLICIES = "policies"
 CHECKPOINTS = "checkpoints"
 JOURNAL = "journal"
 RESERVED = "reserved.json"

@@ -1,47 +1,23 @@
-"""The actors of a run, and the credits and evaluation that they hold."""
+"""The actors of a run, and the credits and evaluation that they hold. Work follows each actor's measured speed."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
 from greenroom.common.errors import UsageError
 from greenroom.common.rpc.protocol import LEASE_SECONDS
+from greenroom.learner.actor_state import ActorState
 from greenroom.learner.stores.limiter import Demand
-from greenroom.proto import control_pb2 as control
 from greenroom.proto import data_pb2 as data
 
 MAX_ACTORS = 1024
 REMEMBERED_ACTORS = 4096
 
-
-@dataclass
-class ActorState:
-    id: str
-    name: str
-    envs: int
-    next_env_index: int
-    acknowledged: int = 0
-    env_steps: int = 0
-    env_faults: int = 0
-    heard_at: float = 0.0
-    credits: list[data.Credit] = field(default_factory=list)
-    evaluation: data.EvaluationJob | None = None
-    needs_reply: bool = False
-    """Its reply has changed since the last one was sent."""
-
-    def reply(self) -> data.Reply:
-        return data.Reply(acknowledged=self.acknowledged, credits=self.credits, evaluation=self.evaluation)
-
-    def status(self, now: float) -> control.ActorStatus:
-        activity = "evaluating" if self.evaluation else "waiting"
-        return control.ActorStatus(
-            id=self.id,
-            name=self.name,
-            envs=self.envs,
-            env_steps=self.env_steps,
-            activity="collecting" if self.credits else activity,
-            silent_seconds=max(0, now - self.heard_at),
-            env_faults=self.env_faults,
-        )
+STRAGGLER_FACTOR = 1.5
+"""An actor that needs this many of the fastest actor's chunks for one column would hold up an on-policy batch."""
+PROBE_FACTOR, PROBE_SECONDS = 10.0, 2.0
+"""A straggler is timed again with one column, after so many times as long as that takes it, plus so many seconds."""
+EVALUATOR_FACTOR = 3.0
+"""Evaluation moves to an actor that is this much faster. Otherwise it stays, so that only one builds envs for it."""
 
 
 class ActorPool:
@@ -55,7 +31,9 @@ class ActorPool:
         self.live: dict[str, ActorState] = {}
         self.absent: dict[str, ActorState] = {}
         self.lost = 0
-        """How often a actor has died or gone silent."""
+        """How often an actor has died or gone silent."""
+        self.lost_evaluators = 0
+        self._evaluator = ""
 
     def find(self, actor_id: str) -> ActorState | None:
         return self.live.get(actor_id) or self.absent.get(actor_id)
@@ -71,7 +49,8 @@ class ActorPool:
     def dismiss(self, actor: ActorState, lost: bool = False) -> None:
         """End its lease: its jobs go to others."""
         self.lost += self.live.pop(actor.id, None) is not None and lost
-        actor.credits, actor.evaluation = [], None
+        self.lost_evaluators += actor.evaluation is not None and lost
+        actor.credits, actor.evaluation, actor.is_probed = [], None, False
         self.absent[actor.id] = actor
         if len(self.absent) > REMEMBERED_ACTORS:
             del self.absent[next(iter(self.absent))]
@@ -79,33 +58,74 @@ class ActorPool:
     def silent(self, now: float) -> list[ActorState]:
         return [actor for actor in self.live.values() if now - actor.heard_at > LEASE_SECONDS]
 
-    def grant(self, offer: Callable[[Demand], data.Credit | None]) -> list[str]:
-        """Offer a first credit to every actor before a second to any, and say who got one."""
-        actors = list(self.live.values())
+    def grant(self, offer: Callable[[Demand], data.Credit | None], now: float, on_policy: bool) -> list[str]:
+        """Offer a first credit to every actor before a second to any, and say who got one.
+
+        Late chunks are not waited for: their columns are offered to others, and they are used if they still can be.
+        """
+        actors = self._on_time(now)
+        if all(len(actor.credits) >= self._credits_per_actor for actor in actors):
+            return []
         granted: list[str] = []
         in_flight = sum(credit.columns for actor in actors for credit in actor.credits)
         pool_envs = sum(actor.envs for actor in actors)
+        measured = [actor for actor in actors if actor.chunk_columns]
+        fastest = min(measured, key=lambda actor: actor.column_seconds, default=None)
+        slowest_useful = STRAGGLER_FACTOR * fastest.chunk_seconds if fastest and on_policy else math.inf
+        stragglers = [actor for actor in measured if actor.column_seconds > slowest_useful]
+        actors = [actor for actor in actors if not slowest_useful < actor.column_seconds < math.inf]
         for held in range(self._credits_per_actor):
-            free = [actor for actor in actors if len(actor.credits) == held and actor.evaluation is None]
-            for index, actor in enumerate(free):
-                credit = offer(Demand(actor.envs, in_flight, pool_envs, len(free) - index))
+            free = [actor for actor in actors if len(actor.credits) == held and not actor.is_evaluating]
+            speeds = [1 / actor.column_seconds or 1 / (fastest.column_seconds if fastest else 1) for actor in free]
+            speed_left = sum(speeds)
+            for actor, speed in zip(free, speeds, strict=True):
+                credit = offer(Demand(actor.envs, in_flight, pool_envs, speed / max(speed, speed_left)))
                 if credit is None:
                     return granted  # so that small actors cannot starve a large one
-                credit.sequence = actor.acknowledged + held + 1
-                actor.credits.append(credit)
-                actor.needs_reply = True
+                granted += [self._give(actor, credit, now), *self._probe(stragglers, credit, now)]
                 in_flight += credit.columns
-                self.live[actor.id] = self.live.pop(actor.id)
-                granted.append(actor.id)
+                speed_left -= speed
         return granted
 
-    def assign_evaluation(self, job: data.EvaluationJob) -> None:
-        """Unless someone holds it, give it to the oldest actor, so that only one builds envs to evaluate in."""
-        if self.live and not any(actor.evaluation for actor in self.live.values()):
-            actor = min(self.live.values(), key=lambda actor: actor.next_env_index)
-            actor.evaluation, actor.needs_reply = job, True
+    def assign_evaluation(self, job: Callable[[], data.EvaluationJob], now: float) -> None:
+        """It stays with the last evaluator, unless that is late or much slower than the fastest actor."""
+        actors = self._on_time(now) or list(self.live.values())
+        if not actors:
+            return
+        chosen = min(actors, key=lambda actor: (actor.column_seconds, actor.next_env_index))
+        for last in (actor for actor in actors if actor.id == self._evaluator):
+            chosen = last if last.column_seconds <= EVALUATOR_FACTOR * chosen.column_seconds else chosen
+        if chosen.evaluation is None and not chosen.repeats_result:
+            self.withdraw_evaluation()
+            chosen.evaluation, chosen.needs_reply, self._evaluator = job(), True, chosen.id
 
     def withdraw_evaluation(self) -> None:
-        for actor in self.live.values():
-            if actor.evaluation is not None:
-                actor.evaluation, actor.needs_reply = None, True
+        actor = self.live.get(self._evaluator)
+        if actor is not None and actor.evaluation is not None:
+            actor.evaluation, actor.needs_reply = None, True
+
+    def _on_time(self, now: float) -> list[ActorState]:
+        """An actor that has not been measured gets as long as the fastest that has."""
+        actors = self.live.values()
+        usual_seconds = min((actor.peak_seconds for actor in actors if actor.peak_seconds), default=math.inf)
+        return [actor for actor in actors if not actor.is_late(now, usual_seconds)]
+
+    def _give(self, actor: ActorState, credit: data.Credit, now: float) -> str:
+        if not actor.credits:
+            actor.started_at = now
+        credit.sequence = actor.acknowledged + len(actor.credits) + 1
+        actor.credits.append(credit)
+        actor.needs_reply = True
+        self.live[actor.id] = self.live.pop(actor.id)
+        return actor.id
+
+    def _probe(self, stragglers: list[ActorState], like: data.Credit, now: float) -> list[str]:
+        probed = []
+        for actor in stragglers:
+            is_due = now - actor.started_at > PROBE_SECONDS + PROBE_FACTOR * actor.column_seconds
+            if is_due and not actor.credits and not actor.is_evaluating:
+                credit = data.Credit()
+                credit.CopyFrom(like)
+                credit.columns, actor.is_probed = 1, True
+                probed.append(self._give(actor, credit, now))
+        return probed

@@ -1,6 +1,7 @@
 """Saving a run and restoring it. State is copied on the training thread, and written to disk on another."""
 
 import json
+import logging
 import time
 from collections import deque
 from collections.abc import Callable
@@ -15,18 +16,22 @@ from greenroom.common import run_files
 from greenroom.common.rpc.protocol import Published
 from greenroom.common.values import config_text
 from greenroom.learner.config.run_settings import Plan
-from greenroom.learner.evaluations import Evaluations
+from greenroom.learner.evaluations import EvaluationRecord, Evaluations
 from greenroom.learner.monitoring.metrics import MetricsLog
 from greenroom.learner.persistence.checkpoints import KEPT, Checkpoint, CheckpointInfo, save_checkpoint
 from greenroom.learner.persistence.journal import Journal
+from greenroom.learner.persistence.resume import changes_the_score
 from greenroom.learner.persistence.run_folder import RunFolder
 from greenroom.learner.publisher import Publisher
 from greenroom.learner.restore import restore, trainer_state
 from greenroom.learner.trainer import Trainer
 
+log = logging.getLogger(__name__)
+
 FIRST_INTERVAL_SECONDS = 1.0
 """The interval doubles from this up to the setting, so that a run which is killed again and again still gets on."""
 MOST_QUEUED_WRITES = 4
+BEST = run_files.POLICIES["best"]
 
 
 class Checkpointer:
@@ -42,7 +47,7 @@ class Checkpointer:
         evaluations: Evaluations,
         metrics: MetricsLog,
     ) -> None:
-        self._folder, self._plan, self._env_fingerprint = folder, plan, env_fingerprint
+        self._folder, self._plan, self.env_fingerprint = folder, plan, env_fingerprint
         self._trainer, self._publisher, self._evaluations, self._metrics = trainer, publisher, evaluations, metrics
         self.journal: Journal | None = None
         if plan.run.journal and trainer.store.kept_columns:
@@ -51,36 +56,77 @@ class Checkpointer:
         self.saved_best: Published | None = None
         """The best snapshot that no resume can forget."""
         self._config: dict[str, Any] = {}
+        self._resumed: CheckpointInfo | None = None
+        self._former_best: tuple[str, Published] | None = None
         self._saved: object = None
+        self._kept_steps = 0
         self._interval, self._saved_at = FIRST_INTERVAL_SECONDS, time.monotonic()
         self._writer = ThreadPoolExecutor(1, "checkpoints")
         self._writes: deque[Future[None]] = deque()
 
+    @property
+    def is_tentative(self) -> bool:
+        """A resume with other settings changes no file until an actor has worked under them, so no mistake is kept."""
+        return self._config is not self._plan.config
+
     def restore(self, checkpoint: Checkpoint) -> None:
-        info, folder, best_file = checkpoint.info, self._folder, run_files.POLICIES["best"]
+        info = self._resumed = checkpoint.info
         restore(self._trainer, checkpoint, self.journal)
-        folder.remove(run_files.SUMMARY)
-        self._metrics.resume(info.seconds, info.metrics_bytes)
-        self._config, self._saved, self._evaluations.record = info.config, _position(info), info.evaluations
+        self._metrics.resume(info.seconds, info.counters.env_steps)
+        self._kept_steps, self._evaluations.record = self._trainer.counters.env_steps, info.evaluations
         if info.evaluations.best is not None:
             content = checkpoint.part("policies")["best"].tobytes()
-            published_at = time.monotonic() - folder.age_seconds(best_file)
+            published_at = time.monotonic() - self._folder.age_seconds(BEST)
             self.saved_best = Published(info.run_id, info.evaluations.best.version, content, published_at)
             self._evaluations.best_snapshot = self.saved_best
-            if not folder.holds(best_file, content):
-                folder.write(best_file, content)
+        if changed := changes_the_score(info.config, self._plan):
+            self.forget_scores(" and ".join(changed))
+        if info.config == self._plan.config:
+            self._saved = _position(info)
+            self.adopt_settings()
+
+    def forget_scores(self, cause: str) -> None:
+        """The best policy so far moves to the folder of kept policies."""
+        best, snapshot = self._evaluations.record.best, self._evaluations.best_snapshot
+        text = f"With the change of {cause}, earlier scores no longer count."
+        if best is not None and snapshot is not None:
+            self._former_best = f"{run_files.KEPT_POLICIES}/best-{best.env_steps}.safetensors", snapshot
+            text += f" The best policy so far is kept as {self._former_best[0]}."
+        if self._trainer.store.size:
+            text += " Replay keeps its steps; if they no longer hold, start a new run with --init-from."
+        log.warning(text)
+        self._evaluations.record, self._evaluations.best_snapshot, self.saved_best = EvaluationRecord(), None, None
+        self._config = {}
 
     def adopt_settings(self) -> None:
-        """Store the plan as the run's. A resume does so once an actor has worked under it, so no mistake is kept."""
-        if self._config is not self._plan.config:
-            self._config = self._plan.config
-            self.save()
-            self.wait()  # a journal is of no use without a first checkpoint
-            self._folder.write(run_files.CONFIG, config_text(self._config))
+        """Make the plan the run's own, on disk."""
+        if not self.is_tentative:
+            return
+        folder, self._config = self._folder, self._plan.config
+        if self._former_best is not None:
+            folder.write(self._former_best[0], self._former_best[1].data)
+        if self._resumed is not None:
+            folder.remove(run_files.SUMMARY)
+            folder.cut(run_files.METRICS, self._resumed.metrics_bytes)
+            self._resumed = None
+        self.save()
+        self.wait()  # a journal is of no use without a first checkpoint
+        folder.write(run_files.CONFIG, config_text(self._config))
+        if self.saved_best is None:
+            folder.remove(BEST)
+        elif not folder.holds(BEST, self.saved_best.data):
+            folder.write(BEST, self.saved_best.data)
 
     def save_if_due(self) -> None:
         while self._writes and self._writes[0].done():
             self._writes.popleft().result()
+        if self.is_tentative:
+            return
+        steps, every = self._trainer.counters.env_steps, self._plan.run.keep_every_steps
+        if every and steps // every > self._kept_steps // every and not self._trainer.in_round:
+            self._kept_steps = steps - steps % every
+            name = f"{run_files.KEPT_POLICIES}/{self._kept_steps}.safetensors"
+            self._queue(self._folder.write, name, self._publisher.publish().data)
         interval = min(self._interval, self._plan.run.checkpoint_every_seconds)
         if not self._writes and time.monotonic() >= self._saved_at + interval:
             self._saved_at = time.monotonic()
@@ -96,7 +142,7 @@ class Checkpointer:
             run_id=latest.run_id,
             config=self._config,
             spaces=trainer.layout.spaces,
-            env_fingerprint=self._env_fingerprint,
+            env_fingerprint=self.env_fingerprint,
             counters=replace(trainer.counters),
             seconds=self._metrics.seconds,
             policy_version=latest.version,
@@ -141,9 +187,9 @@ class Checkpointer:
             self.journal.sync(segments)  # so that no checkpoint is ahead of it
         save_checkpoint(self._folder, checkpoint)
         if best is not None and best is not self.saved_best:
-            self._folder.write(run_files.POLICIES["best"], best.data)
+            self._folder.write(BEST, best.data)
             self.saved_best = best
 
 
 def _position(info: CheckpointInfo) -> object:
-    return info.counters, info.evaluations, info.config
+    return info.counters, info.evaluations, info.config, info.env_fingerprint

@@ -11,9 +11,11 @@ from greenroom.common.errors import GreenroomError, MalformedError, RunError, Us
 from greenroom.common.rpc.protocol import MAX_ERROR_LENGTH, PROTOCOL_VERSION
 from greenroom.common.spaces import Spaces
 from greenroom.common.system.logs import throttled
-from greenroom.learner.actor_pool import ActorPool, ActorState
+from greenroom.learner.actor_pool import ActorPool
+from greenroom.learner.actor_state import ActorState
 from greenroom.learner.algorithms.registry import default_algorithm
 from greenroom.learner.config.resolve import provisional, resolve
+from greenroom.learner.headers import LARGEST_COUNT, check_episodes, check_header
 from greenroom.learner.persistence.checkpoints import Checkpoint
 from greenroom.learner.run import RunContext, TrainingRun
 from greenroom.learner.status import run_status
@@ -23,6 +25,8 @@ from greenroom.proto import data_pb2 as data
 log = logging.getLogger(__name__)
 
 MAX_ID_LENGTH = 64
+LOST_EVALUATORS_BEFORE_SINGLE_EPISODES = 2
+"""An evaluation is then handed out one episode at a time, so that a crash costs only the episode under way."""
 ENV_SETTINGS = ("env_args", "vector_env", "env_timeout_seconds", "envs_per_actor", "eval_envs")
 
 
@@ -77,6 +81,8 @@ class Coordinator:
             raise UsageError("The learner at this address has begun another run. Start the actor again to join it.")
         if not 0 < len(request.actor_id) <= MAX_ID_LENGTH:
             raise UsageError(f"An actor's id should have 1 to {MAX_ID_LENGTH} characters.")
+        if max(request.acknowledged, request.next_env_index) > LARGEST_COUNT:
+            raise UsageError(f"An actor's sequence number and env index cannot be past {LARGEST_COUNT:,}.")
         run = self._run_for(request)
         eval_envs = min(self.settings.eval_envs, self.settings.eval_episodes)
         actor = self.pool.find(request.actor_id) or self._new_actor(run, request, eval_envs)
@@ -118,9 +124,11 @@ class Coordinator:
             return actor
         if header.sequence == actor.acknowledged + 1:
             self._take_chunk(run, actor, header, frames)
-            actor.acknowledged, actor.credits = header.sequence, actor.credits[1:]
-        if header.HasField("evaluation") and run.accept_evaluation(header.evaluation):
-            self.pool.withdraw_evaluation()
+            actor.deliver(header, now)
+        if header.HasField("evaluation"):
+            self._take_episodes(run, actor, header.evaluation)
+        elif not header.sequence:
+            actor.repeats_result = False
         return actor
 
     def refuse(self, sender: str, reason: object) -> None:
@@ -135,11 +143,13 @@ class Coordinator:
         for actor in self.pool.silent(now):
             self.pool.dismiss(actor, lost=True)
             log.warning(f"Actor {actor.name} has gone silent; others get its work.", extra=throttled("silent"))
-        if self.run is not None and not self.over:
-            evaluation = self.run.evaluation_due()
-            credited = self.pool.grant(self.run.credit)  # first, so that the learner has data to train on meanwhile
-            if evaluation is not None:
-                self.pool.assign_evaluation(evaluation)
+        if (run := self.run) is not None and not self.over:
+            run.open_evaluation_if_due()
+            # Credits come first, so that the learner has data to train on during an evaluation.
+            credited = self.pool.grant(run.credit, now, run.trainer.store.on_policy)
+            if run.evaluations.pending is not None:
+                one_episode = self.pool.lost_evaluators >= LOST_EVALUATORS_BEFORE_SINGLE_EPISODES
+                self.pool.assign_evaluation(lambda: run.evaluations.job(one_episode), now)
         return credited
 
     def status(self) -> control.Status:
@@ -193,18 +203,35 @@ class Coordinator:
             log.warning(f"Actor {name} has more envs than rollout_envs, so some stay idle.", extra=throttled("idle"))
         if request.own_env not in ("", self.settings.env):
             log.warning(f"Actor {name} runs its own env, {printable(request.own_env)}.", extra=throttled("own env"))
-        elif request.env_fingerprint != run.env_fingerprint:
-            warning = f"Warning: the env's file has changed for actor {name} since the run began."
-            log.warning(warning, extra=throttled("env file"))
+        elif request.env_fingerprint != run.checkpointer.env_fingerprint:
+            log.warning(f"Warning: the env's file has changed for actor {name}.", extra=throttled("file"))
+            if not self.pool.live and not self.pool.absent:  # it was edited before this resume
+                run.checkpointer.env_fingerprint = request.env_fingerprint
+                run.checkpointer.forget_scores("the env's file")
+                run.checkpointer.adopt_settings()
         index = request.next_env_index or self.context.reservations.allot_envs(envs - 1 + eval_envs)
         journal = run.checkpointer.journal
         journalled = journal.totals.acknowledged.get(request.actor_id, 0) if journal else 0
         return ActorState(request.actor_id, name, envs, index, max(request.acknowledged, journalled))
 
+    def _take_episodes(self, run: TrainingRun, actor: ActorState, result: data.EvaluationResult) -> None:
+        pending = run.evaluations.pending
+        if pending is None or result.version != pending.snapshot.version or actor.repeats_result:
+            return
+        try:
+            check_episodes(result.episodes, self.settings.eval_episodes - pending.result.episodes.count)
+        except MalformedError as error:
+            log.warning(f"Refused an evaluation from {actor.name}: {error}.", extra=throttled("refused evaluation"))
+        else:
+            run.accept_episodes(result)
+        actor.repeats_result = run.evaluations.pending is not None
+        if run.evaluations.pending is None:
+            self.pool.lost_evaluators = 0
+        self.pool.withdraw_evaluation()
+
     def _take_chunk(self, run: TrainingRun, actor: ActorState, header: data.Header, frames: Sequence[Frame]) -> None:
         try:
-            if header.columns > actor.envs:
-                raise MalformedError(f"it has {header.columns} columns, from an actor with {actor.envs} envs")
+            check_header(header, actor.envs, run.trainer.layout.stride)
             actor.env_steps += run.accept_chunk(header, frames)
             actor.env_faults += header.faults
         except MalformedError as error:

@@ -1,7 +1,9 @@
 """When the policy is evaluated, and which snapshot has done best."""
 
 import logging
-from typing import NamedTuple
+import math
+import time
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from greenroom.common.record import Record
 from greenroom.common.rpc.protocol import Published
 from greenroom.common.system.logs import once
 from greenroom.learner.config.run_settings import RunSettings
+from greenroom.learner.headers import add_episodes
 from greenroom.proto import data_pb2 as data
 
 log = logging.getLogger(__name__)
@@ -18,6 +21,10 @@ FEWEST_STEPS_BETWEEN = 1_000
 SHARE_OF_STEPS_SO_FAR = 1 / 4
 SHARE_OF_RUN = 1 / 20
 EVALUATED_PER_TRAINED_STEP = 4
+SLOW_SECONDS, REST_FACTOR = 5.0, 3.0
+"""After an evaluation that took longer than this, training gets so many times as long before the next."""
+SHORTEST_CUT_OFF = 2_000
+"""Episodes are cut off where an evaluation would take more steps than the whole run, but never before this."""
 
 
 class Score(Record):
@@ -33,11 +40,16 @@ class EvaluationRecord(Record):
     best: Score | None = None
 
 
-class Evaluation(NamedTuple):
+@dataclass
+class Evaluation:
     snapshot: Published
     env_steps: int
-    job: data.EvaluationJob
+    due_steps: int
+    """The step count at which it fell due, which is the same in runs with the same `eval_every_steps`."""
     final: bool
+    opened_at: float = field(default_factory=time.monotonic)
+    result: data.EvaluationResult = field(default_factory=data.EvaluationResult)
+    """The episodes that have been played so far."""
 
 
 class Evaluations:
@@ -48,6 +60,7 @@ class Evaluations:
         self.pending: Evaluation | None = None
         self.record = EvaluationRecord()
         self.best_snapshot: Published | None = None
+        self._rest_until = 0.0
 
     @property
     def enabled(self) -> bool:
@@ -58,35 +71,47 @@ class Evaluations:
         goal, latest = self._run.stop_at_return, self.record.latest
         return goal is not None and latest is not None and latest.mean_return >= goal
 
-    def is_due(self, env_steps: int) -> bool:
+    def due_steps(self, env_steps: int) -> int | None:
+        """Where the next evaluation fell due, if it has. The final one waits for the last update instead."""
         run, latest = self._run, self.record.latest
         if self.pending is not None or not self.enabled or env_steps >= run.steps:
-            return False  # the final one comes when the last update has been made
+            return None
         since, cost = (latest.env_steps, latest.played_steps) if latest else (0, 0)
         if run.eval_every_steps:
-            return env_steps // run.eval_every_steps > since // run.eval_every_steps
+            due = env_steps - env_steps % run.eval_every_steps
+            return due if due > since else None
         usual = min(run.steps * SHARE_OF_RUN, since * SHARE_OF_STEPS_SO_FAR)
-        return env_steps - since >= max(usual, FEWEST_STEPS_BETWEEN, cost / EVALUATED_PER_TRAINED_STEP)
+        due = since + math.ceil(max(usual, FEWEST_STEPS_BETWEEN, cost / EVALUATED_PER_TRAINED_STEP))
+        return due if env_steps >= due and time.monotonic() >= self._rest_until else None
 
-    def open(self, snapshot: Published, env_steps: int, final: bool) -> None:
-        """Each has episodes of its own, so the best snapshot is not just the best on one lucky set."""
-        run = self._run
-        seed = int(np.random.SeedSequence([run.seed, env_steps]).generate_state(1)[0])
-        job = data.EvaluationJob(
-            version=snapshot.version, episodes=run.eval_episodes, max_steps=run.eval_max_steps, seed=seed
+    def job(self, one_episode: bool) -> data.EvaluationJob:
+        """What is left of the pending evaluation. Each has seeds of its own, so the best is not just the luckiest."""
+        assert self.pending is not None
+        run, played = self._run, self.pending.result.episodes.count
+        keys = [run.seed, self.pending.env_steps, played] if played else [run.seed, self.pending.env_steps]
+        return data.EvaluationJob(
+            version=self.pending.snapshot.version,
+            episodes=1 if one_episode else run.eval_episodes - played,
+            max_steps=run.eval_max_steps,
+            longest_episode=max(SHORTEST_CUT_OFF, run.steps // run.eval_episodes),
+            seed=int(np.random.SeedSequence(keys).generate_state(1)[0]),
         )
-        self.pending = Evaluation(snapshot, env_steps, job, final)
 
-    def close(self, result: data.EvaluationResult) -> Evaluation | None:
-        """The evaluation that this result completes, if it does."""
-        evaluation, episodes, best = self.pending, result.episodes, self.record.best
-        if evaluation is None or result.version != evaluation.job.version:
+    def add(self, result: data.EvaluationResult) -> Evaluation | None:
+        """Count these episodes of the pending evaluation, and return it if it is now complete."""
+        evaluation, best = self.pending, self.record.best
+        assert evaluation is not None
+        total, episodes = evaluation.result, evaluation.result.episodes
+        add_episodes(episodes, result.episodes)
+        total.capped += min(result.capped, result.episodes.count)
+        total.faults, total.fault = min(total.faults + result.faults, 2**31), result.fault or total.fault
+        if episodes.count < self._run.eval_episodes:
             return None
-        if episodes.count != evaluation.job.episodes or not np.isfinite(episodes.return_sum):
-            return None
-        if result.capped:
-            text = f"{result.capped} evaluation episodes were cut off. eval_max_steps sets where that happens."
+        if total.capped:
+            text = f"{total.capped} evaluation episodes were cut off. eval_max_steps sets where that happens."
             log.warning(text, extra=once("capped"))
+        if (seconds := time.monotonic() - evaluation.opened_at) > SLOW_SECONDS and not self._run.deterministic:
+            self._rest_until = time.monotonic() + REST_FACTOR * seconds
         score = Score(
             mean_return=episodes.return_sum / episodes.count,
             version=result.version,

@@ -1,5 +1,7 @@
 """The statistics by which a policy standardises its observations."""
 
+import logging
+
 import numpy as np
 import torch
 from torch import nn
@@ -7,9 +9,14 @@ from torch import nn
 from greenroom.common.chunks import Layout
 from greenroom.common.policies.base import Policy
 from greenroom.common.spaces import Arrays
+from greenroom.common.system.logs import throttled
 from greenroom.learner.algorithms.moments import RunningMoments
 
-LEAST_VARIANCE = 1e-8
+log = logging.getLogger(__name__)
+
+CONSTANT_INVERSE_STD = 1e4  # for an element that has not varied yet
+INVERSE_STD_RANGE = (1e-37, 1e37)  # within float32
+OUTLIER_DEVIATIONS = 1000.0
 MOST_WAITING_BYTES = 1 << 18
 
 
@@ -19,6 +26,9 @@ class ObservationStatistics:
     def __init__(self, policy: Policy, layout: Layout) -> None:
         self._normalizers, self._rows = policy.preprocess.normalizers(), layout.acted
         self._moments = {name: RunningMoments(tuple(x.mean.shape)) for name, x in self._normalizers.items()}
+        self._labels = {name: leaf.label for name, leaf in layout.spaces.observations.items()}
+        self.least_variance = 0.0
+        self.outliers = 0
         self._waiting: list[Arrays] = []  # small chunks are merged together, since merging costs per call
         self._waiting_bytes, self._changed = 0, False
 
@@ -39,9 +49,10 @@ class ObservationStatistics:
         """Go on from the statistics that the policy holds, as if they came from so many observations."""
         for name, normalizer in self._normalizers.items():
             moments = self._moments[name]
+            inverse_std = normalizer.inverse_std.double()
             moments.count.fill_(count)
             moments.mean.copy_(normalizer.mean)
-            moments.variance.copy_((normalizer.inverse_std.double() ** -2 - LEAST_VARIANCE).clamp_min(0))
+            moments.variance.copy_(torch.where(inverse_std == CONSTANT_INVERSE_STD, 0, inverse_std**-2))
 
     def apply_to_policy(self) -> None:
         if self._changed:
@@ -49,10 +60,22 @@ class ObservationStatistics:
             for name, normalizer in self._normalizers.items():
                 moments = self._moments[name]
                 normalizer.mean.copy_(moments.mean.float(), non_blocking=True)
-                normalizer.inverse_std.copy_(torch.rsqrt(moments.variance + LEAST_VARIANCE).float(), non_blocking=True)
+                inverse_std = torch.rsqrt(moments.variance + self.least_variance).nan_to_num_(
+                    posinf=CONSTANT_INVERSE_STD
+                )
+                normalizer.inverse_std.copy_(inverse_std.clamp_(*INVERSE_STD_RANGE).float(), non_blocking=True)
             self._changed = False
 
     def _merge(self) -> None:
         for name, moments in self._moments.items() if self._waiting else ():
-            moments.add(np.concatenate([seen[name] for seen in self._waiting], 1).reshape(-1, *moments.mean.shape))
+            values = np.concatenate([seen[name] for seen in self._waiting], 1).reshape(-1, *moments.mean.shape)
+            distances = moments.add(values)
+            if distances is not None and distances.max() > OUTLIER_DEVIATIONS:
+                self.outliers += int(np.count_nonzero(distances > OUTLIER_DEVIATIONS))
+                row, *element = map(int, np.unravel_index(distances.argmax(), distances.shape))
+                log.warning(
+                    f"{self._labels[name]}{element or ''} was {values[row, *element]:.3g}, an outlier "
+                    f"{distances.max():.3g} deviations from its mean. The policy sees it clipped.",
+                    extra=throttled(f"outlier in {name}"),
+                )
         self._waiting, self._waiting_bytes = [], 0

@@ -16,7 +16,7 @@ class DivergedError(RunError):
     def __init__(self, what: str, updates: int) -> None:
         super().__init__(
             f"Training has diverged: after {updates:,} updates, {what} is non-finite or huge (NaN, infinite or on the "
-            "way there). These weights were not published or saved. Lower learning_rate, or scale the rewards down."
+            "way there). These weights were not published or saved. Lower learning_rate."
         )
 
 

@@ -1,6 +1,7 @@
 """A trainer's state as a checkpoint and a journal, and back."""
 
 import json
+import logging
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,11 +12,15 @@ from greenroom.common.chunks import ChunkReader
 from greenroom.common.errors import MalformedError
 from greenroom.common.snapshots import state_dict_cpu
 from greenroom.common.spaces import Arrays
-from greenroom.learner.persistence.checkpoints import Checkpoint
+from greenroom.learner.algorithms.settings import AlgorithmSettings
+from greenroom.learner.persistence.checkpoints import Checkpoint, CheckpointInfo
 from greenroom.learner.persistence.journal import Journal
 from greenroom.learner.publisher import DivergedError
 from greenroom.learner.trainer import Trainer
 
+log = logging.getLogger(__name__)
+
+OLD_LEAST_VARIANCE = 1e-8  # which the policies of checkpoints that do not state one were trained with
 BYTES_PER_RESTORE = 1 << 19  # small chunks are joined up to this, since checking and adding cost per call
 
 
@@ -25,6 +30,8 @@ def trainer_state(trainer: Trainer) -> Arrays:
         if not np.isfinite(array).all():
             raise DivergedError(name, trainer.counters.updates)
     parts["supply"] = trainer.store.state()  # the store's name in checkpoint format 1
+    parts["limiter"], parts["rewards"] = trainer.limiter.state(), trainer.rewards.state()
+    parts["normalization"] = {"least_variance": np.array(trainer.statistics.least_variance)}
     return {f"{part}/{name}": array for part, arrays in parts.items() for name, array in arrays.items()}
 
 
@@ -38,22 +45,41 @@ def restore(trainer: Trainer, checkpoint: Checkpoint, journal: Journal | None) -
         trainer.rng.bit_generator.state = json.loads(info.generator)
     except (RuntimeError, ValueError, TypeError, KeyError):
         raise MalformedError("its state does not fit the algorithm, whose code may have changed") from None
+    trainer.statistics.least_variance = float(
+        checkpoint.part("normalization").get("least_variance", OLD_LEAST_VARIANCE)
+    )
+    trainer.rewards.restore(checkpoint.part("rewards"), has_trained=counters.updates > 0)
     columns_since = 0
     if journal is not None:
         for chunk, is_later in _chunks(journal, ChunkReader(trainer.layout), info.journal_columns):
             store.add(chunk, counters.updates)
+            trainer.rewards.add(chunk)
             if is_later:
                 trainer.statistics.add(chunk)
+        _warn_of_gaps(journal, info, trainer.algorithm.settings)
         totals = journal.totals
-        for name in ("columns", "env_steps", "episodes", "env_faults"):  # segments may have been deleted by hand
-            setattr(totals, name, max(getattr(totals, name), getattr(counters, name, info.journal_columns)))
-        counters.env_steps, counters.episodes, counters.env_faults = (
-            totals.env_steps,
-            totals.episodes,
-            totals.env_faults,
-        )
+        totals.columns = max(totals.columns, info.journal_columns)
+        for name in ("env_steps", "episodes", "env_faults"):  # the checkpoint is ahead if segments were deleted
+            count = max(getattr(totals, name), getattr(counters, name))
+            setattr(totals, name, count)
+            setattr(counters, name, count)
         columns_since = totals.columns - info.journal_columns
     store.restore(checkpoint.part("supply"), columns_since)
+    trainer.limiter.restore(checkpoint.part("limiter"), info.config)
+
+
+def _warn_of_gaps(journal: Journal, info: CheckpointInfo, settings: AlgorithmSettings) -> None:
+    """A replay that has just been made larger has room for steps that were deleted on purpose."""
+    gaps = list(journal.gaps)
+    if info.config.get("replay_capacity") == getattr(settings, "replay_capacity", None):
+        gaps = journal.gap_at_start() + gaps
+    if journal.totals.env_steps < info.counters.env_steps:
+        gaps.append((journal.totals.env_steps, info.counters.env_steps))
+    for start, end in gaps:
+        log.warning(
+            f"The journal in {journal.folder} lacks the {end - start:,} steps from {start:,} to {end:,}: a segment is "
+            "missing, empty or damaged. The run goes on without them."
+        )
 
 
 def _modules(trainer: Trainer) -> dict[str, nn.Module]:

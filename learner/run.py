@@ -14,7 +14,7 @@ from greenroom.common.system.stopwatch import Stopwatch
 from greenroom.learner.checkpointer import Checkpointer
 from greenroom.learner.config.run_settings import Plan
 from greenroom.learner.counters import Counters
-from greenroom.learner.evaluations import Evaluations
+from greenroom.learner.evaluations import Evaluation, Evaluations
 from greenroom.learner.monitoring.metrics import MetricsLog
 from greenroom.learner.persistence.checkpoints import Checkpoint
 from greenroom.learner.persistence.reservations import Reservations
@@ -46,7 +46,7 @@ class TrainingRun:
     def __init__(
         self, plan: Plan, spaces: Spaces, env_fingerprint: int, context: RunContext, resumed: Checkpoint | None = None
     ) -> None:
-        self.plan, self.spaces, self.env_fingerprint, self._context = plan, spaces, env_fingerprint, context
+        self.plan, self.spaces, self._context = plan, spaces, context
         if context.warm_start is not None:
             context.warm_start.check_spaces(spaces)
         self.counters = counters = Counters()
@@ -66,6 +66,7 @@ class TrainingRun:
         else:
             self.checkpointer.restore(resumed)
             self.publisher.publish()
+        self.resumed_updates = counters.updates
         self._caught_up_at = counters.updates + trainer.limiter.batches_due()
         self.done = False
 
@@ -93,37 +94,39 @@ class TrainingRun:
             self.checkpointer.journal.append(header, frames, self.trainer.layout.steps(chunk))
         is_current = header.policy_version >= self._context.reservations.first_version
         self.metrics.add_chunk(header)
+        self.trainer.rewards.add_episodes(header.episodes)
         steps = self.trainer.add(chunk, header.policy_updates if is_current else STALE)
         if is_current:
             self.checkpointer.adopt_settings()
         return steps
 
-    def evaluation_due(self) -> data.EvaluationJob | None:
-        """The evaluation that is out, which may be opened now. The run is done once the last has come back."""
-        evaluations, counters = self.evaluations, self.counters
-        if evaluations.pending is None and not self.trainer.in_round and not self.done:
-            final = self.trainer.limiter.is_done()
-            if final and not evaluations.enabled:
-                self.checkpointer.adopt_settings()
-                self.checkpointer.save_last(self.publisher.publish())
-                self._finish()
-            elif final or (counters.updates and not self.catch_up_updates and evaluations.is_due(counters.env_steps)):
-                evaluations.open(self.publisher.publish(), counters.env_steps, final)
-        return evaluations.pending.job if evaluations.pending else None
+    def open_evaluation_if_due(self) -> None:
+        """Once the last update has been made, the run is done when its final evaluation has come back."""
+        evaluations, steps = self.evaluations, self.counters.env_steps
+        if evaluations.pending is not None or self.trainer.in_round or self.done:
+            return
+        final = self.trainer.limiter.is_done()
+        if final and not evaluations.enabled:
+            self.checkpointer.adopt_settings()
+            self.checkpointer.save_last(self.publisher.publish())
+            self._finish()
+        elif final:
+            evaluations.pending = Evaluation(self.publisher.publish(), steps, min(steps, self.plan.run.steps), True)
+        elif self.counters.updates and not self.catch_up_updates and (due := evaluations.due_steps(steps)):
+            evaluations.pending = Evaluation(self.publisher.publish(), steps, due, False)
 
-    def accept_evaluation(self, result: data.EvaluationResult) -> bool:
-        evaluation = self.evaluations.close(result)
+    def accept_episodes(self, result: data.EvaluationResult) -> None:
+        evaluation = self.evaluations.add(result)
         if evaluation is None:
-            return False
+            return
         self.checkpointer.adopt_settings()
-        line = self.metrics.write_evaluation(result, evaluation.env_steps)
+        line = self.metrics.write_evaluation(evaluation)
         if evaluation.snapshot is self.evaluations.best_snapshot:
             self.checkpointer.save()  # so that no resume forgets it
         self.checkpointer.save_last(evaluation.snapshot)
         self.notify(line)
         if evaluation.final or self.evaluations.has_reached_goal:
             self._finish()
-        return True
 
     def notify(self, line: dict[str, Any]) -> None:
         """The user's callback may copy the policy files, so at an evaluation they are written first."""

@@ -60,8 +60,9 @@ class Session:
         self._resumed = self._checkpoint is not None
         self._warm_start = None
         self.on_metrics: Callable[[dict[str, Any]], None] | None = None
-        if self._checkpoint is not None:
-            given = resumed_settings(self._checkpoint.info.config, given)
+        stored = self._checkpoint.info.config if self._checkpoint else None
+        if stored is not None:
+            given = resumed_settings(stored, given)
         elif (source := given.get("init_from")) and isinstance(source, str):
             self._warm_start = WarmStart.find(source, credentials)
             given = self._warm_start.settings(given)
@@ -70,7 +71,7 @@ class Session:
         self._given = given | ({"seed": secrets.randbelow(2**31)} if given.get("seed") is None else {})
         self.plan = provisional(self._given)
         self.device = choose_device(self.plan.run.device)
-        self.finished_before = self._resumed and is_finished(folder.path, self.plan.run)
+        self.finished_before = stored is not None and is_finished(folder.path, stored, self.plan)
         self._show_at = self._write_at = 0.0
         self.seconds_without_actors = self._had_actors_at = 0.0
         self.run_id = self._checkpoint.info.run_id if self._checkpoint else ""
@@ -130,7 +131,7 @@ class Session:
             return
         speed, steps_left = status.steps_per_second, status.total_steps - status.env_steps
         run.trainer.runner.poll_compiler(status.learner_time["updates"], steps_left / speed if speed else math.inf)
-        if coordinator.pool.live and now >= self._write_at:
+        if coordinator.pool.live and now >= self._write_at and not run.checkpointer.is_tentative:
             self._write_at = now + METRICS_SECONDS
             run.notify(run.metrics.write_training())
 
@@ -161,7 +162,7 @@ class Session:
             return
         with closing(run.trainer.runner), closing(run.checkpointer), closing(run.metrics.events):
             has_data = coordinator.error is None or run.counters.env_steps or self._resumed
-            if has_data:
+            if has_data and not run.checkpointer.is_tentative:
                 self._save(run)
         if not has_data:
             self.folder.forget_run()
@@ -171,7 +172,10 @@ class Session:
         if not coordinator.over:
             status.status = "interrupted"
         with self.recording_failure():
-            run.metrics.write_summary(status, run.plan.run.seed, local_actors, run.evaluations.record.best)
+            if not run.checkpointer.is_tentative:
+                run.metrics.write_summary(status, run.plan.run.seed, local_actors, run.evaluations.record.best)
+            elif status.bad_input and run.counters.updates == run.resumed_updates:  # no version had new weights
+                coordinator.context.reservations.give_back()
         self._show(status)
 
     def _save(self, run: TrainingRun) -> None:

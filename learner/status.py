@@ -7,14 +7,14 @@ from greenroom.learner.actor_pool import MAX_ACTORS, ActorPool
 from greenroom.learner.run import TrainingRun
 from greenroom.proto.control_pb2 import Status
 
-SHORT_WHEN_WAITING = 0.2
-
 
 def run_status(run: TrainingRun, pool: ActorPool, now: float, is_over: bool) -> Status:
     store, metrics, record = run.trainer.store, run.metrics, run.evaluations.record
     actors = sorted(pool.live.values(), key=lambda actor: actor.next_env_index)
     envs = sum(actor.envs for actor in actors) // len(actors) if actors else run.plan.algorithm.envs_per_actor
     learner_time, useful = metrics.rate_meter.learner_time(), min(run.trainer.limiter.useful_actors(envs), MAX_ACTORS)
+    only_evaluates = all(actor.is_evaluating and not actor.credits for actor in actors)
+    is_starved = not actors or (metrics.rate_meter.is_starved and not only_evaluates)
     wants_steps = not is_over and run.counters.env_steps < run.plan.run.steps
     fields: dict[str, Any] = asdict(run.counters) | metrics.rates()
     return Status(
@@ -33,11 +33,12 @@ def run_status(run: TrainingRun, pool: ActorPool, now: float, is_over: bool) -> 
         train_curve=metrics.train_curve.points(),
         eval_curve=metrics.eval_curve.points(),
         actors=[actor.status(now) for actor in actors],
+        outliers=run.trainer.statistics.outliers + run.trainer.rewards.outliers,
         lost_actors=pool.lost,
         learner_time=learner_time,
         actor_time=metrics.rate_meter.actor_time(),
         useful_actors=useful,
         update_mode=run.trainer.runner.state,
-        short_of_data=wants_steps and len(actors) < useful and learner_time["waiting"] >= SHORT_WHEN_WAITING,
+        short_of_data=wants_steps and len(actors) < useful and is_starved,
         **fields,
     )

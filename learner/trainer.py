@@ -4,6 +4,7 @@ import math
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -27,6 +28,7 @@ from greenroom.learner.config.run_settings import Plan
 from greenroom.learner.counters import Counters
 from greenroom.learner.devices import feed_for
 from greenroom.learner.normalization import ObservationStatistics
+from greenroom.learner.reward_scaling import RewardScaler
 from greenroom.learner.stores.limiter import Limiter, ReplayRatioLimiter, RolloutLimiter
 from greenroom.learner.stores.replay_store import ReplayStore, replay_capacity
 from greenroom.learner.stores.rollouts import RolloutQueue
@@ -67,6 +69,8 @@ class Trainer:
             self.store = queue = RolloutQueue(settings, self.layout, counters)
             self.limiter = RolloutLimiter(settings, queue, self.layout.stride, run.steps, counters)
         self.statistics = ObservationStatistics(self.algorithm.policy, self.layout)
+        self.rewards = RewardScaler(settings, self.layout, self.store)
+        self.learning_rate = settings.learning_rate_at(0)
         self._encoder_statistics = EncoderStatistics(self.algorithm)
         self.runner = UpdateRunner(plan, self.algorithm)
         self._round: Iterator[None] | None = None
@@ -92,6 +96,7 @@ class Trainer:
         steps = self.layout.steps(chunk)
         self.counters.env_steps += steps
         self.statistics.add(chunk)
+        self.rewards.add(chunk)
         self.store.add(chunk, policy_updates)
         return steps
 
@@ -132,7 +137,9 @@ class Trainer:
         on_policy = self.store.on_policy
         if not on_policy:
             self.statistics.apply_to_policy()
-        blocks = self.algorithm.prepare(draw.windows, Moment(self.counters.updates, draw.progress, self.rng))
+        self.learning_rate = self.algorithm.settings.learning_rate_at(draw.progress)
+        windows = replace(draw.windows, reward_transform=self.rewards.transform())
+        blocks = self.algorithm.prepare(windows, Moment(self.counters.updates, draw.progress, self.rng))
         priorities: list[Tensor] = []
         for block in blocks if on_policy else list(blocks):  # replay changes during a pause
             yield from self._run_block(self._feed.upload(block), priorities)

@@ -1,5 +1,6 @@
 """Windows: what a store hands to an algorithm, and the one place where rows are lined up as transitions."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -20,6 +21,22 @@ class Transitions(NamedTuple):
     """False where row `t` ends an episode, so that row `t + 1` has nothing to do with it."""
 
 
+class RewardTransform(NamedTuple):
+    """From the env's rewards to those that are learned from."""
+
+    offset: float = 0.0
+    unit: float = 1.0
+    outlier_above: float = math.inf
+    outlier_size: float = math.inf
+
+    def __call__(self, rewards: Array) -> Array:
+        if not self.offset and self.unit == 1 and float(np.abs(rewards).max(initial=0)) <= self.outlier_above:
+            return rewards
+        centred = rewards.astype(np.float64) - self.offset
+        centred = np.where(np.abs(centred) > self.outlier_above, np.copysign(self.outlier_size, centred), centred)
+        return (centred / self.unit).astype(np.float32)
+
+
 @dataclass(frozen=True)
 class Windows:
     """Points into a store's rows. An algorithm gathers only what it needs, before the store changes again."""
@@ -33,6 +50,7 @@ class Windows:
     """Each window's share of its batch's loss. It is 0 for a window with no valid transition to learn from."""
     state: Array | None = None
     """The recurrent state with which the actor reached each window."""
+    reward_transform: RewardTransform = RewardTransform()  # noqa: RUF009
 
     @cached_property
     def index(self) -> Array:
@@ -54,7 +72,7 @@ class Windows:
         """Those after the burn-in."""
         index = self.index[self.layout.window.burn_in :]
         valid_t = ~self.take("last", index[:-1])
-        r_t = self.take("reward", index[1:]) * valid_t
+        r_t = self.reward_transform(self.take("reward", index[1:])) * valid_t
         discount_t = np.float32(gamma) * ~self.take("terminal", index[1:])
         return Transitions(r_t.clip(-1, 1) if clip_rewards else r_t, discount_t, valid_t)
 

@@ -63,8 +63,10 @@ class PlainDisplay(Display):
             self._write_status(describe.ending(status), status)
         elif status.status == "training" and time.monotonic() >= self._show_at:
             self._show_at = time.monotonic() + LINE_SECONDS
-            parts = (describe.position, describe.returns, describe.rates, describe.lag, describe.bottleneck)
-            self._write_status(" | ".join(part(status) for part in parts), status)
+            parts = (describe.position, describe.returns, describe.rates, describe.lag)
+            self._write_status(
+                " | ".join([*(x(status) for x in parts), f"limited by {describe.bottleneck(status)}"]), status
+            )
 
     def _write_status(self, text: str, status: "Status") -> None:
         echo(text)

@@ -49,7 +49,7 @@ def panel(status: "Status", console: Console, all_actors: bool = False) -> Rende
         grid.add_row("Data", _text(f"{describe.replay_fill(status)}, {describe.lag(status)}"))
         grid.add_row("Learner", _text(f"{status.update_mode}; {describe.time_shares(status.learner_time)}"))
     if is_live:
-        grid.add_row("Bottleneck", _text(describe.bottleneck(status)))
+        grid.add_row("Limited by", _text(describe.bottleneck(status)))
     if status.actors or status.lost_actors:
         grid.add_row(
             "Actors",

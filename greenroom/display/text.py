@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from greenroom.proto.control_pb2 import ActorStatus, Status
 
 ENDINGS = ("finished", "interrupted", "failed")
-BUSY = 0.8
+MOSTLY = 0.5
 LATE_SECONDS = 1.5
 
 
@@ -54,14 +54,16 @@ def replay_fill(status: "Status") -> str:
 
 def bottleneck(status: "Status") -> str:
     if not status.actors:
-        return "the learner waits for an actor to join"
+        return "actors: none has joined"
+    is_waiting = status.busy < MOSTLY
+    only_evaluates = all(actor.activity == "evaluating" for actor in status.actors)
+    if is_waiting and (only_evaluates or status.actor_time.get("evaluation", 0) > MOSTLY):
+        return "evaluation: see eval_every_steps, eval_episodes and eval_max_steps"
     if status.short_of_data:
-        return "the learner waits for data: more actors would help, given the cores"
-    if status.busy >= BUSY:
-        return "actors wait for the learner: more would not help"
-    if len(status.actors) >= status.useful_actors:
-        return f"the learner waits, but its settings let only {status.useful_actors:,} actors work at once"
-    return "the learner waits for the last evaluation"
+        return "collection: more actors would help, if there are cores for them"
+    if is_waiting and len(status.actors) >= status.useful_actors:
+        return f"the settings, which let only {status.useful_actors:,} actors work at once"
+    return "the learner: more actors would help little"
 
 
 def time_shares(shares: Mapping[str, float]) -> str:
@@ -71,6 +73,7 @@ def time_shares(shares: Mapping[str, float]) -> str:
 
 def actor_counts(status: "Status") -> str:
     troubles = {"lost": status.lost_actors, "env faults": status.env_faults, "chunks refused": status.refused_chunks}
+    troubles["outliers"] = status.outliers
     return ", ".join([f"{len(status.actors):,} live", *(f"{x:,} {name}" for name, x in troubles.items() if x)])
 
 

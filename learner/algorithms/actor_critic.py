@@ -41,7 +41,7 @@ class ActorCriticSettings(RolloutSettings):
     value_weight: Positive = 0.5
     """Value loss coefficient."""
     scale_rewards: bool = True
-    """Reward normalisation: divide rewards by the running root mean square of their discounted sums."""
+    """Divide rewards by the running root mean square of their discounted sums, and remove a large constant offset."""
     initial_std: Positive = 1.0
     """Initial standard deviation of a Gaussian policy, with actions scaled to [-1, 1]."""
 

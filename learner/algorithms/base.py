@@ -32,6 +32,10 @@ class Moment(NamedTuple):
         """A linear schedule from `start` to `start × (1 - decay)`: its current value, once for each update."""
         return np.full(updates, start * (1 - decay * self.progress), np.float32)
 
+    def learning_rate(self, settings: AlgorithmSettings, updates: int) -> Array:
+        """Its current value, once for each update."""
+        return np.full(updates, settings.learning_rate_at(self.progress), np.float32)
+
     def normal(self, *shape: int) -> Array:
         return self.rng.standard_normal(shape, np.float32)
 

@@ -120,7 +120,7 @@ class C51(QLearning[C51Settings]):
 
     def _likely_range(self, windows: Windows) -> tuple[float, float]:
         """A symmetric support that holds the discounted sum of the mean reward, and three times the largest reward."""
-        rewards = np.abs(windows.rows["reward"][~windows.rows["first"]])
+        rewards = np.abs(windows.reward_transform(windows.rows["reward"][~windows.rows["first"]]))
         rewards = rewards.clip(0, 1) if self.settings.clip_rewards else rewards
         if not rewards.any():
             return -10.0, 10.0

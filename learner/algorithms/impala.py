@@ -44,7 +44,7 @@ class Impala(ActorCritic[ImpalaSettings]):
         batch |= {"reward": r_t, "discount": discount_t, "valid": valid_t}
         yield {name: x[None] for name, x in batch.items()} | {
             "weight": shares(valid_t[None]),
-            "learning_rate": moment.schedule(settings.learning_rate, settings.learning_rate_decay, 1),
+            "learning_rate": moment.learning_rate(settings, 1),
         }
 
     def update(self, batch: Tensors) -> Tensors:

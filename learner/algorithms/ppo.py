@@ -87,7 +87,7 @@ class PolicyGradient(ActorCritic[A]):
             block = {name: x[time, env] for name, x in rollout.items()} | schedules
             block["weight"] = shares(transitions.valid_t[time, env])
             block["explained_variance"] = explained.repeat(len(time))
-            block["learning_rate"] = moment.schedule(settings.learning_rate, settings.learning_rate_decay, len(time))
+            block["learning_rate"] = moment.learning_rate(settings, len(time))
             if settings.normalize_advantages:
                 block["advantage"] = _standardized(block["advantage"], block["weight"])
             yield block if states is None else block | {"state": states[time[:, 0], env[:, 0]]}

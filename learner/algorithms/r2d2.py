@@ -76,7 +76,7 @@ class R2d2(Algorithm[R2d2Settings]):
             "bootstrap_row": (np.arange(len(steps))[:, None, None] + steps).swapaxes(0, 1),
             "valid": transitions.valid_t[: len(steps)].swapaxes(0, 1).astype(np.float32),
             "weight": windows.weight,
-            "learning_rate": moment.schedule(settings.learning_rate, settings.learning_rate_decay, count),
+            "learning_rate": moment.learning_rate(settings, count),
             "tau": settings.target_taus(moment.updates, count),
         }
 

@@ -27,7 +27,7 @@ def n_step_block(windows: Windows, settings: ReplaySettings, moment: Moment) -> 
         "reward": reward[0],
         "discount": discount[0],
         "weight": windows.weight,
-        "learning_rate": moment.schedule(settings.learning_rate, settings.learning_rate_decay, len(action)),
+        "learning_rate": moment.learning_rate(settings, len(action)),
     }
 
 

@@ -1,6 +1,7 @@
 """The settings that algorithms share. Each algorithm's own are beside its update."""
 
-from typing import Annotated, Any, NamedTuple
+import math
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
@@ -9,6 +10,8 @@ from greenroom.common.chunks import MAX_COLUMNS
 from greenroom.common.errors import UsageError
 from greenroom.common.policies.spec import Activation, Init, NetworkSpec, Width
 from greenroom.common.spaces import Spaces
+
+FIRST_WARMUP_SHARE = 0.01
 
 Count = Annotated[int, Field(ge=1, le=10**15)]
 CountOrZero = Annotated[int, Field(ge=0, le=10**15)]
@@ -60,14 +63,31 @@ class AlgorithmSettings(Settings):
     """Discount factor."""
     clip_rewards: bool = False
     """Learn from rewards clipped to [-1, 1]. Reported returns stay raw."""
+    scale_rewards: bool = True
+    """Bring very large or very small rewards near 1 for learning, and remove a large constant offset."""
+    clip_outlier_rewards: bool = True
+    """Clip a reward that is over 3,000 times the largest usual one, until five such have come."""
     learning_rate: Positive = 3e-4
-    """Adam's initial learning rate."""
+    """Adam's peak learning rate."""
     learning_rate_decay: Fraction = 0.0
-    """Linear learning rate decay: the fraction lost by the end of the run. 0 keeps it constant, 1 anneals it to 0."""
+    """The fraction of the learning rate lost by the end of the run. 0 keeps it constant, 1 anneals it to 0."""
+    learning_rate_schedule: Literal["linear", "cosine"] = "linear"
+    """The shape of the decay. With `cosine`, a `learning_rate_decay` of 0 counts as 1."""
+    learning_rate_warmup: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """The fraction of the run over which the learning rate first rises linearly to its peak."""
     max_grad_norm: Positive | None = None
     """Gradient clipping: the largest global norm of the gradient."""
     envs_per_actor: Envs = 4
     """Number of envs in each actor. They share one batched call of the policy."""
+
+    def learning_rate_at(self, progress: float) -> float:
+        warmup = self.learning_rate_warmup
+        if progress < warmup:
+            return self.learning_rate * max(progress / warmup, FIRST_WARMUP_SHARE)
+        done = (progress - warmup) / (1 - warmup)
+        if self.learning_rate_schedule == "cosine":
+            return self.learning_rate * (1 - (self.learning_rate_decay or 1) * (1 - math.cos(math.pi * done)) / 2)
+        return self.learning_rate * (1 - self.learning_rate_decay * done)
 
     def network(self, **more: Any) -> NetworkSpec:
         own = {name: value for name, value in self if name in NetworkSpec.model_fields}

@@ -29,7 +29,7 @@ ABANDONED_SECONDS = 86_400
 HOST_ONLY = (
     *("learning_rate*", "*epsilon*", "priority_alpha", "priority_beta", "prioritized", "replay_capacity", "init"),
     *("warmup_steps", "updates_per_step", "column_steps", "envs_per_actor", "max_lag_updates", "*_every_updates"),
-    *("gamma", "gae_lambda", "epochs", "clip", "clip_decay", "clip_rewards", "scale_rewards", "return_range"),
+    *("gamma", "gae_lambda", "epochs", "clip", "clip_decay", "*_rewards", "return_range"),
     *("initial_std", "initial_temperature", "exploration_noise", "smoothing_*", "normalize_advantages"),
 )
 """Settings that reach greenroom's own updates only through the batch or the state, so that they change no graph."""

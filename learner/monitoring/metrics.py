@@ -9,6 +9,7 @@ from collections import deque
 from contextlib import suppress
 from dataclasses import asdict
 from importlib.metadata import PackageNotFoundError, version
+from itertools import takewhile
 from typing import Any
 
 from greenroom.common import run_files
@@ -18,7 +19,8 @@ from greenroom.common.run_files import read_metrics
 from greenroom.common.spaces import Arrays
 from greenroom.common.system.logs import throttled
 from greenroom.common.system.stopwatch import Stopwatch
-from greenroom.learner.evaluations import Score
+from greenroom.learner.evaluations import Evaluation, Score
+from greenroom.learner.headers import add_episodes
 from greenroom.learner.monitoring.curves import Curve
 from greenroom.learner.monitoring.rates import RateMeter
 from greenroom.learner.monitoring.tensorboard import EventFile
@@ -44,12 +46,11 @@ class MetricsLog:
         self._unwritten = data.Episodes()
         self._recent: deque[data.Episodes] = deque(maxlen=RECENT_EPISODES)
 
-    def resume(self, seconds: float, metrics_bytes: int) -> None:
-        """Forget the lines after a checkpoint, and draw the curves from those before it."""
+    def resume(self, seconds: float, env_steps: int) -> None:
+        """Draw the curves from the lines before a checkpoint."""
         self._started = time.monotonic() - seconds
-        self._folder.cut(run_files.METRICS, metrics_bytes)
         with suppress(OSError, LookupError, TypeError):
-            for line in read_metrics(self._folder.path):
+            for line in takewhile(lambda line: line["env_steps"] <= env_steps, read_metrics(self._folder.path)):
                 self.events.first_step = line["env_steps"] + 1
                 if "train_return" in line:
                     self.train_curve.add(line["env_steps"], line["train_return"])
@@ -63,21 +64,15 @@ class MetricsLog:
         self.rate_meter.add_chunk(header)
         self._counters.env_faults += header.faults
         _log_fault(header.fault)
-        episodes, totals = header.episodes, self._unwritten
-        if not episodes.count or not math.isfinite(episodes.return_sum):
+        episodes = header.episodes
+        if not episodes.count:
             return
         self._counters.episodes += episodes.count
         self.train_curve.add(self._counters.env_steps, episodes.return_sum, episodes.count)
         self._recent.append(data.Episodes(count=episodes.count, return_sum=episodes.return_sum))
         while sum(x.count for x in self._recent) - self._recent[0].count >= RECENT_EPISODES:
             self._recent.popleft()
-        totals.count += episodes.count
-        totals.return_sum += episodes.return_sum
-        totals.length_sum += episodes.length_sum
-        for key, total in episodes.info.items():
-            if key in totals.info or len(totals.info) < MAX_INFO_KEYS:
-                totals.info[key].count += total.count
-                totals.info[key].sum += total.sum
+        add_episodes(self._unwritten, episodes)
 
     def recent_return(self) -> float | None:
         count = sum(episodes.count for episodes in self._recent)
@@ -87,9 +82,11 @@ class MetricsLog:
         trained_steps = self._counters.env_steps - getattr(self._trainer.algorithm.settings, "warmup_steps", 0)
         return self.rate_meter.rates() | {"updates_per_step": self._counters.updates / max(1, trained_steps)}
 
-    def write_evaluation(self, result: data.EvaluationResult, env_steps: int) -> dict[str, Any]:
+    def write_evaluation(self, evaluation: Evaluation) -> dict[str, Any]:
+        result = evaluation.result
         _log_fault(result.fault)
-        scores = means(result.episodes, "eval") | {"eval_env_steps": env_steps, "eval_faults": result.faults}
+        scores = means(result.episodes, "eval") | {"eval_faults": result.faults}
+        scores |= {"eval_env_steps": evaluation.env_steps, "eval_due_steps": evaluation.due_steps}
         return self.write_training(scores, self._trainer.algorithm.pictures())
 
     def write_training(self, more: dict[str, Any] | None = None, pictures: Arrays | None = None) -> dict[str, Any]:
@@ -98,6 +95,8 @@ class MetricsLog:
         for name, value in metrics.items():
             if not math.isfinite(value):
                 raise DivergedError(name, self._counters.updates)
+        if metrics:
+            metrics["learning_rate"] = self._trainer.learning_rate
         for index, warning in enumerate(self._trainer.algorithm.warnings(metrics)):
             log.warning(warning, extra=throttled(f"warning {index}"))
         return self.write_line(

@@ -27,7 +27,8 @@ class EventFile:
             if self._writer is None:
                 self._writer = SummaryWriter(self._folder.path, "", self.first_step, filename_suffix=".greenroom")
             for key in sorted(
-                line.keys() - {"env_steps", "eval_env_steps"}, key=lambda key: not key.startswith("eval_")
+                line.keys() - {"env_steps", "eval_env_steps", "eval_due_steps"},
+                key=lambda key: not key.startswith("eval_"),
             ):
                 step = line["eval_env_steps" if key.startswith("eval_") else "env_steps"]
                 self._writer.add_scalar(_tag(key), line[key], step)

@@ -70,18 +70,21 @@ class Journal:
     """It keeps at least `keep_columns`. An append survives a kill at once, and a power cut after `sync`."""
 
     def __init__(self, folder: Path, keep_columns: int, column_bytes: int) -> None:
-        self._folder, self._keep_columns = folder, keep_columns
+        self.folder, self._keep_columns = folder, keep_columns
         kept_bytes = keep_columns * (column_bytes + RECORD_OVERHEAD_BYTES)
         self._segment_bytes = min(max(kept_bytes // SEGMENTS_PER_REPLAY, SEGMENT_BYTES[0]), SEGMENT_BYTES[1])
         self.most_bytes = kept_bytes + 2 * self._segment_bytes
         self.totals = Totals()
+        self.gaps: list[tuple[int, int]] = []
+        """Where `read` found steps missing between two segments, as env steps before and after."""
+        self._oldest: Totals | None = None
         self._starts: dict[Path, int] = {}  # each segment's first column, oldest first
         self._unsynced: set[Path] = set()
         self._file: BinaryIO | None = None
 
     def read(self) -> Iterator[Entry]:
         """Every chunk that has survived, oldest first. It brings the totals up to date, so call it before `append`."""
-        paths = sorted(path for path in self._folder.glob("*.segment") if path.stem.isdigit())
+        paths = sorted(path for path in self.folder.glob("*.segment") if path.stem.isdigit())
         for path in paths:
             self._starts[path] = self.totals.columns
             try:
@@ -91,6 +94,14 @@ class Journal:
                 raise DiskError("read", path, error) from None
             except NewerFormatError as error:
                 raise UsageError(f"Cannot resume from {path}: {error}.") from None
+
+    def gap_at_start(self) -> list[tuple[int, int]]:
+        """The steps before the oldest segment that should have been kept, if there are any. Call it after `read`."""
+        oldest = self._oldest or Totals()
+        missing_columns = min(oldest.columns, self._keep_columns - (self.totals.columns - oldest.columns))
+        if missing_columns <= 0:
+            return []
+        return [(oldest.env_steps - oldest.env_steps * missing_columns // oldest.columns, oldest.env_steps)]
 
     def append(self, header: data.Header, frames: Sequence[Frame], steps: int) -> None:
         kept = data.Header(
@@ -102,7 +113,7 @@ class Journal:
                 self._begin_segment()
             self._write(_record(kept.SerializeToString(), frames, steps))
         except OSError as error:
-            raise DiskError("write", self._folder, error) from None
+            raise DiskError("write", self.folder, error) from None
         self.totals.add(kept, steps)
 
     def take_unsynced(self) -> list[Path]:
@@ -113,11 +124,11 @@ class Journal:
     def sync(self, segments: list[Path]) -> None:
         """Any thread may call it."""
         try:
-            for path in [*segments, self._folder] if segments else []:
+            for path in [*segments, self.folder] if segments else []:
                 with suppress(FileNotFoundError):  # replay has moved past it
                     sync_path(path)
         except OSError as error:
-            raise DiskError("write", self._folder, error) from None
+            raise DiskError("write", self.folder, error) from None
 
     def close(self) -> None:
         if self._file is not None:
@@ -134,7 +145,11 @@ class Journal:
             try:
                 head, body, steps = _next_record(file, size)
                 if start == opening:
-                    self.totals = Totals.parse(head)
+                    before, self.totals = self.totals, Totals.parse(head)
+                    if self._oldest is None:
+                        self._oldest = self.totals.model_copy()
+                    elif self.totals.env_steps > before.env_steps:
+                        self.gaps.append((before.env_steps, self.totals.env_steps))
                     self._starts[path] = self.totals.columns
                     continue
                 header = data.Header.FromString(head)
@@ -159,8 +174,8 @@ class Journal:
 
     def _begin_segment(self) -> None:
         self.close()
-        self._folder.mkdir(exist_ok=True)
-        self._path = self._folder / f"{max((int(path.stem) for path in self._starts), default=0) + 1:010d}.segment"
+        self.folder.mkdir(exist_ok=True)
+        self._path = self.folder / f"{max((int(path.stem) for path in self._starts), default=0) + 1:010d}.segment"
         self._file = self._path.open("wb", buffering=0)
         self._starts[self._path] = self.totals.columns
         self._write(FIRST_LINE + _record(self.totals.model_dump_json().encode(), [], 0))

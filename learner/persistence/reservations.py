@@ -29,7 +29,12 @@ class Reservations:
         earlier_starts = max(found.starts, resumed.policy_version // VERSIONS_PER_START + 1 if resumed else 0)
         self.first_version = earlier_starts * VERSIONS_PER_START + 1
         self._starts = earlier_starts + 1
+        self._found = found
         self.allot_envs(0)
+
+    def give_back(self) -> None:
+        """Undo a start that has used none of its numbers."""
+        self._folder.write(run_files.RESERVED, self._found.model_dump_json())
 
     def allot_envs(self, count: int) -> int:
         """The first of so many new env indexes."""

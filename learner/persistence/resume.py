@@ -3,41 +3,50 @@
 import json
 import logging
 from collections.abc import Mapping
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from greenroom.common import run_files
 from greenroom.common.errors import UsageError
 from greenroom.common.system.imports import unplaced
+from greenroom.learner.algorithms.registry import find_algorithm
 from greenroom.learner.config.resolve import resolve
-from greenroom.learner.config.run_settings import RunSettings
+from greenroom.learner.config.run_settings import Plan
 
 log = logging.getLogger(__name__)
 
 OF_THE_MACHINE = ("device", "threads", "compile")
-CHANGEABLE = (
-    *OF_THE_MACHINE,
-    *("steps", "stop_at_return", "eval_*", "checkpoint_every_seconds", "env_timeout_seconds", "env_args"),
-    *("vector_env", "envs_per_actor", "learning_rate*", "max_grad_norm", "batch_size", "epochs", "clip", "clip_decay"),
-    *("entropy_weight", "exploration_noise", "*epsilon*", "target_*", "replay_capacity", "max_lag_updates"),
-)
-"""The others give meaning to the weights or to the steps that are stored."""
+FIXED = {
+    *("env", "hidden", "activation", "layer_norm", "encoder", "frame_stack", "normalize_observations", "action_limit"),
+    *("recurrent", "state_size", "dueling", "noisy_scale", "atoms", "quantiles", "return_range", "twin_critics"),
+    *("size", "latents", "classes", "conv_channels", "bins", "actor_gradient", "clip_rewards", "scale_rewards"),
+    *("init", "initial_std", "initial_temperature"),
+    *("journal", "column_steps", "n_step", "sequence_steps", "burn_in_steps"),
+}
+"""They say what the weights mean, how they began, or how steps are stored. Every other setting may change."""
+NOT_FIXED_IN = {"dreamer": {"n_step"}, "ppo": {"sequence_steps"}}
+DEFINE_THE_SCORE = ("env_args", "eval_env_args", "wrappers", "eval_max_steps")
+BEFORE_THEY_EXISTED = {"scale_rewards": False}
+"""How runs behaved that were stored without these settings."""
 
 
 def resumed_settings(stored: Mapping[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     """The run's own settings, under those of the user's that may change."""
-    kept = {key: value for key, value in stored.items() if key not in OF_THE_MACHINE}
-    if given.get("algo") and unplaced(str(given["algo"])).lower().replace("-", "") != unplaced(kept["algo"]).lower():
-        _refuse([f"algo was {kept['algo']}, now {given['algo']}"])
+    algo = stored["algo"]
+    if given.get("algo") and unplaced(str(given["algo"])).lower().replace("-", "") != unplaced(algo).lower():
+        _refuse([f"algo was {algo}, now {given['algo']}"])
+    settings_type = find_algorithm(given["algo"] if ":" in algo and given.get("algo") else algo).settings_type
+    kept: dict[str, Any] = {key: x for key, x in BEFORE_THEY_EXISTED.items() if key in settings_type.model_fields}
+    kept |= {key: value for key, value in stored.items() if key not in OF_THE_MACHINE}
     given = {key: value for key, value in given.items() if key != "init_from"}  # which only a new run has use for
+    for key in settings_type.model_construct(**kept | given).unused():
+        kept.pop(key, None)
     merged = kept | given | {"env_args": kept.get("env_args", {}) | given.get("env_args", {})}
     now = resolve(merged).config
-    kept.setdefault("vector_env", False)  # which the oldest runs lack
-    keys = [key for key in kept | now if kept.get(key) != now.get(key) and key not in OF_THE_MACHINE]
+    keys = [key for key in kept | given if kept.get(key) != now.get(key) and key not in OF_THE_MACHINE]
     changes = {key: f"{key} was {json.dumps(kept.get(key))}, now {json.dumps(now.get(key))}" for key in keys}
     moved = [key for key in keys if ".py:" in str(kept.get(key)) and unplaced(str(now.get(key))) == unplaced(kept[key])]
-    fixed = [key for key in keys if key not in moved and not any(fnmatchcase(key, name) for name in CHANGEABLE)]
+    fixed = [key for key in keys if key not in moved and key in FIXED - NOT_FIXED_IN.get(algo, set())]
     if fixed:
         _refuse([changes[key] for key in fixed])
     if changes:
@@ -45,12 +54,18 @@ def resumed_settings(stored: Mapping[str, Any], given: dict[str, Any]) -> dict[s
     return merged
 
 
-def is_finished(folder: Path, run: RunSettings) -> bool:
-    """A larger `steps` extends a finished run, unless it has reached the return that it should stop at."""
+def changes_the_score(stored: Mapping[str, Any], plan: Plan) -> list[str]:
+    """The changed settings after which earlier evaluations say nothing about the run."""
+    return [key for key in DEFINE_THE_SCORE if (stored.get(key) or None) != (plan.config.get(key) or None)]
+
+
+def is_finished(folder: Path, stored: Mapping[str, Any], plan: Plan) -> bool:
+    """A larger `steps` extends a finished run, unless it has reached `stop_at_return` in the same env."""
+    goal = None if changes_the_score(stored, plan) else plan.run.stop_at_return
     try:
         summary = json.loads((folder / run_files.SUMMARY).read_bytes())
-        reached = run.stop_at_return is not None and summary["final_return"] >= run.stop_at_return
-        return bool(summary["status"] == "finished" and (reached or summary["env_steps"] >= run.steps))
+        reached = goal is not None and summary["final_return"] >= goal
+        return bool(summary["status"] == "finished" and (reached or summary["env_steps"] >= plan.run.steps))
     except (OSError, ValueError, LookupError, TypeError):
         return False
 

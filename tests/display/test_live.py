@@ -29,9 +29,10 @@ def test_it_says_when_no_episode_has_ended_yet():
 @pytest.mark.parametrize(
     ("fields", "advice"),
     [
-        ({"busy": 0.95}, "more would not help"),
+        ({"busy": 0.95}, "would help little"),
         ({"short_of_data": True}, "would help"),
         ({"useful_actors": 1}, "only 1"),
+        ({"short_of_data": True, "actor_time": {"evaluation": 0.9}}, "eval_max_steps"),
     ],
 )
 def test_it_says_which_side_is_waiting(fields, advice):

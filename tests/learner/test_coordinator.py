@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from greenroom import UsageError
 from greenroom.actor.envs.describe import describe
 from greenroom.common.rpc.protocol import LEASE_SECONDS
-from greenroom.learner.actor_pool import MAX_ACTORS, REMEMBERED_ACTORS, ActorPool, ActorState
+from greenroom.learner.actor_pool import MAX_ACTORS, REMEMBERED_ACTORS, ActorPool
+from greenroom.learner.actor_state import ActorState
 from greenroom.proto import control_pb2 as control
 from greenroom.proto import data_pb2 as data
 from support.crowd import Crowd

@@ -19,7 +19,7 @@ class Crowd:
         self.rig, self.now, self.collectors = Rig(Numbered, algo, **settings), 0.0, {}
         self.given = {"env": "numbered", "algo": algo, "seed": 1, "eval_every_steps": 0} | settings
         self.folder = RunFolder(None, "crowd")
-        self.learner = None
+        self.learner, self.column_seconds = None, {}
         self.restart()
 
     def restart(self):
@@ -49,6 +49,7 @@ class Crowd:
         header, chunk = self.collectors[member.id].collect(member.credits[0])
         info = self.learner.run.publisher.info
         header.actor_id, header.policy_version, header.policy_updates = member.id, info.version, info.updates
+        header.seconds.CopyFrom(data.ActorSeconds(env=header.columns * self.column_seconds.get(member.id, 0.01)))
         return header, [array.tobytes() for array in chunk.values()]
 
     def deliver(self, header, frames=()):

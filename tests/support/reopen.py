@@ -15,4 +15,5 @@ def reopened(run_dir, **given):
         session.running(0, 1) as learner,
     ):
         session.restore()
+        learner.run.checkpointer.adopt_settings()
         yield learner.run

@@ -71,7 +71,7 @@ class Dreamer(Algorithm[DreamerSettings]):
             "dream_noise": uniform((*dreams, settings.latents), np.float32),
             "action_noise": action_noise((*dreams, self.spaces.actions.size), np.float32),
             "gamma": np.full(updates, settings.gamma, np.float32),
-            "learning_rate": moment.schedule(settings.learning_rate, settings.learning_rate_decay, updates),
+            "learning_rate": moment.learning_rate(settings, updates),
         }
         self._latest = {name: x[-1:].copy() for name, x in block.items()} if self.spaces.has_images else {}
         yield block

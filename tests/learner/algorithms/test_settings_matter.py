@@ -60,6 +60,8 @@ OTHER = {
     "action_limit": 0.5,
     "learning_rate": 0.1,
     "learning_rate_decay": 0.5,
+    "learning_rate_schedule": "cosine",
+    "learning_rate_warmup": 0.5,
     "max_grad_norm": 0.001,
     "n_step": 2,
     "noisy_scale": 0.2,
@@ -84,6 +86,7 @@ OTHER = {
 # cpprb's draws cannot be seeded, and lag needs a second process.
 TESTED_ELSEWHERE = {"prioritized", "priority_alpha", "priority_beta", "priority_max_share", "max_lag_updates"}
 TESTED_ELSEWHERE |= {"conv_channels"}  # which needs images
+TESTED_ELSEWHERE |= {"scale_rewards", "clip_outlier_rewards"}  # which need odd rewards: see test_scales.py
 
 
 def learned(algo, settings):

@@ -118,6 +118,7 @@ def test_the_check_before_a_switch_notices_another_update_and_changes_nothing():
 
 
 OTHERS = {"return_range": [-3, 3], "replay_capacity": 100, "init": "xavier", "initial_std": 1.0, "column_steps": 4}
+OTHERS |= {"learning_rate_schedule": "cosine"}
 
 
 @pytest.mark.parametrize("algo", ALGORITHMS)

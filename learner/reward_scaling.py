@@ -1,0 +1,143 @@
+"""Bringing rewards of any size into the range that the agents' defaults suit. Stored and reported rewards stay raw."""
+
+import logging
+import math
+
+import numpy as np
+
+from greenroom.common.chunks import Layout
+from greenroom.common.spaces import Array, Arrays
+from greenroom.common.system.logs import once, throttled
+from greenroom.learner.algorithms.settings import AlgorithmSettings
+from greenroom.learner.stores.store import Store
+from greenroom.learner.windows import RewardTransform
+from greenroom.proto import data_pb2 as data
+
+log = logging.getLogger(__name__)
+
+LEAST_EXPONENT, EXPONENTS = -150, 281  # of 2, over all of float32
+USUAL_COUNT = 4.5
+"""Rewards of a size are usual once more than this many have been as large, or half of all those that are not 0."""
+OUTLIER_FACTOR, CLIPPED_FACTOR = 3000.0, 30.0
+"""A reward that is more than the first times the largest usual one counts as the second times."""
+SMALLEST_PEAK, LARGEST_MEAN = 0.25, 16.0
+"""Rewards stay in their units while the largest usual one and their mean size lie within these."""
+OFFSET_SPREADS = 5.0
+HOPELESS_OFFSET_SPREADS = 100.0
+SHORTEST_MEMORY_STEPS = 20_000
+MOST_WAITING = 1 << 15
+
+
+class RewardScaler:
+    """It keeps a histogram of the rewards' sizes, which forgets at the rate at which the store does.
+
+    While all episodes have one length, a constant added to every reward changes no policy's rank. So one that dwarfs
+    the rewards' spread before the first update is subtracted, until an episode of another length ends.
+    """
+
+    def __init__(self, settings: AlgorithmSettings, layout: Layout, store: Store) -> None:
+        self._rows, self._memory_steps = slice(layout.overlap, None), max(store.capacity, SHORTEST_MEMORY_STEPS)
+        has_own_units = settings.clip_rewards or getattr(settings, "return_range", None) is not None
+        self._centres = settings.scale_rewards and not has_own_units
+        self._scales = self._centres and not store.on_policy  # on-policy agents divide by the size of their returns
+        self._clips = settings.clip_outlier_rewards and not settings.clip_rewards
+        self.unit, self.offset = 1.0, 0.0
+        self.outliers = 0
+        self._episode_length = 0.0
+        """0 until an episode has ended, and -1 once two have differed."""
+        self._counts, self._sums = np.zeros(EXPONENTS), np.zeros(EXPONENTS)
+        self._waiting: list[tuple[Array, Array]] = []
+        self._waiting_rows = 0
+        self._has_begun = False
+        self._transform = RewardTransform()
+        self._is_stale = True
+
+    def add(self, chunk: Arrays) -> None:
+        rewards = chunk["reward"][self._rows]
+        self._waiting.append((rewards, chunk["first"][self._rows]))
+        self._waiting_rows += rewards.size
+        if self._waiting_rows > MOST_WAITING:
+            self._merge()
+
+    def add_episodes(self, episodes: data.Episodes) -> None:
+        if not episodes.count or self._episode_length < 0:
+            return
+        length = episodes.length_sum / episodes.count
+        self._episode_length = length if length.is_integer() and self._episode_length in (0, length) else -1
+        if self._episode_length < 0 and self.offset:
+            log.info(f"Episodes now differ in length, so {self.offset:.3g} is no longer subtracted from rewards.")
+            self._counts[:] = self._sums[:] = self.offset = 0.0
+            self._is_stale = True
+
+    def transform(self) -> RewardTransform:
+        """For the next round of updates."""
+        self._merge()
+        if self._is_stale:
+            self._is_stale, self._transform = False, self._fit()
+        return self._transform
+
+    def state(self) -> Arrays:
+        """The histogram is rebuilt from the journal."""
+        return {"state": np.array([self.unit, self.offset, self._episode_length])}
+
+    def restore(self, state: Arrays, has_trained: bool) -> None:
+        self.unit, self.offset, self._episode_length = state.get("state", np.array([1.0, 0, 0])).tolist()
+        self._has_begun = has_trained or bool(self.offset)
+
+    def _merge(self) -> None:
+        if not self._waiting:
+            return
+        rewards, first = (np.concatenate(parts, None) for parts in zip(*self._waiting, strict=True))
+        rewards = rewards[~first].astype(np.float64)
+        self._waiting, self._waiting_rows = [], 0
+        if not self._has_begun and len(rewards):
+            self._has_begun = True
+            self._choose_offset(rewards)
+        sizes = np.abs(rewards - self.offset)
+        sizes = sizes[sizes > 0]
+        bins = (np.frexp(sizes)[1] - LEAST_EXPONENT).clip(0, EXPONENTS - 1)
+        decay = math.exp(-len(rewards) / self._memory_steps) if len(sizes) else 1.0
+        self._counts = decay * self._counts + np.bincount(bins, None, EXPONENTS)
+        self._sums = decay * self._sums + np.bincount(bins, sizes, EXPONENTS)
+        self._is_stale = True
+        if len(sizes) and self._clips and sizes.max() > OUTLIER_FACTOR * (peak := self._usual_sizes()[0]):
+            self.outliers += int(np.count_nonzero(sizes > OUTLIER_FACTOR * peak))
+            log.warning(
+                f"A reward of size {sizes.max():.3g} is an outlier, where the largest usual one is {peak:.3g}. Unless "
+                f"such rewards recur, it is learned from as {CLIPPED_FACTOR * peak:.3g}. See clip_outlier_rewards.",
+                extra=throttled("reward outlier"),
+            )
+
+    def _choose_offset(self, rewards: Array) -> None:
+        median = float(np.median(rewards))
+        spread = float(np.sort(np.abs(rewards - median))[: -int(USUAL_COUNT)].sum()) / len(rewards)
+        if not self._centres or not 0 < OFFSET_SPREADS * spread < abs(median):
+            return
+        if self._episode_length >= 0:
+            self.offset = median
+            log.info(f"Rewards are about {median:.3g} ± {spread:.3g}, so that offset is subtracted for learning.")
+        elif HOPELESS_OFFSET_SPREADS * spread < abs(median):
+            log.warning(
+                f"Rewards are about {median:.3g} ± {spread:.3g} and episodes differ in length, so the agent will learn "
+                "little but to lengthen or shorten them. If that is not the task, subtract the offset in the env.",
+                extra=once("reward offset"),
+            )
+
+    def _usual_sizes(self) -> tuple[float, float]:
+        """The largest usual reward's, and the mean of those that are neither 0 nor larger."""
+        at_least = self._counts[::-1].cumsum()[::-1]
+        top = np.count_nonzero(at_least > min(USUAL_COUNT, at_least[0] / 2))
+        return float(self._sums[top - 1] / self._counts[top - 1]), float(
+            self._sums[:top].sum() / self._counts[:top].sum()
+        )
+
+    def _fit(self) -> RewardTransform:
+        if not self._counts.any():
+            return RewardTransform(self.offset, self.unit)
+        peak, mean = self._usual_sizes()
+        if self._scales and (peak < SMALLEST_PEAK * self.unit or mean > LARGEST_MEAN * self.unit):
+            self.unit = mean
+            log.info(f"Rewards are divided by {mean:.3g} for learning. Returns stay raw.", extra=throttled("unit"))
+        if not self._clips:
+            return RewardTransform(self.offset, self.unit)
+        return RewardTransform(self.offset, self.unit, OUTLIER_FACTOR * peak, CLIPPED_FACTOR * peak)
