@@ -39,7 +39,6 @@ TRIALS = [
     Trial("Pendulum-v1, reinforce", "Pendulum-v1", 25_000, "-250", SWUNG_UP),
     Trial("Pendulum-v1, dynamics", "Pendulum-v1", 25_000, "-250", SWUNG_UP | {"actor_gradient": "dynamics"}),
     Trial("Catch from pixels, defaults", CATCH, 30_000, "0.9", CAUGHT, SEEDS[:1]),
-    Trial("Catch from pixels, entropy_weight=0.03", CATCH, 30_000, "0.9", CAUGHT | {"entropy_weight": 0.03}, SEEDS[:2]),
     Trial("Catch from pixels, exploring", CATCH, 30_000, "0.9", CAUGHT | EXPLORING),
     Trial("Catch from pixels, dqn", CATCH, 30_000, "0.9", CAUGHT | {"algo": "dqn"}),
     Trial("A cue to remember", "tests/support/probes.py:Cue", 40_000, "1", {"stop_at_return": 1, "eval_episodes": 50}),

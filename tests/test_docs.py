@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import greenroom
 from docs import settings_tables
 from support.processes import ROOT
 
@@ -24,6 +25,16 @@ def test_every_link_leads_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_algorithm_on_the_extending_page_learns(tmp_path):
+    (tmp_path / "reinforce.py").write_text(
+        re.search(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)[1]
+    )
+    run = greenroom.train(
+        "CartPole-v1", "reinforce.py:Reinforce", learning_rate=0.01, stop_at_return=200, deterministic=True, seed=1
+    )
+    assert run.summary["final_return"] >= 200
 
 
 @pytest.mark.slow
