@@ -1,5 +1,7 @@
-# `make run` and `make test` need only Python 3.11 or 3.12: they build their own environment in .venv.
+# `make run` and `make test` need only Python 3.11 or later: they build their own environment in .venv.
 PYTHON ?= python3
+# The Python that `make test-install` takes from conda-forge.
+CONDA_PYTHON ?= 3.14
 BIN := .venv/bin
 WITH_TOOLS := PATH="$(CURDIR)/.tools/bin:$$PATH"
 
@@ -19,7 +21,7 @@ test-faults: .venv/.installed
 	$(BIN)/pytest -q -s --full-faults --timeout 3600 tests/faults
 
 test-install: .venv/.installed
-	tests/install.sh
+	CONDA_PYTHON=$(CONDA_PYTHON) tests/install.sh
 
 test-deploy: .venv/.installed .tools/.installed
 	$(WITH_TOOLS) $(BIN)/pytest -q tests/deploy/test_compose.py tests/deploy/test_kubernetes.py
