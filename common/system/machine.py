@@ -8,26 +8,39 @@ from pathlib import Path
 import psutil
 
 CGROUP = Path("/sys/fs/cgroup")
+MEMBERSHIP = Path("/proc/self/cgroup")
 
 
-def usable_cores(cgroup: Path = CGROUP) -> int:
-    """The smaller of the affinity mask and the CPU quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quota = _numbers(cgroup / "cpu.max") or [
-        *_numbers(cgroup / "cpu/cpu.cfs_quota_us"),
-        *_numbers(cgroup / "cpu/cpu.cfs_period_us"),
-    ]
-    return min(cores, math.ceil(quota[0] / quota[1])) if len(quota) == 2 else cores
+def usable_cores(cgroup: Path = CGROUP, membership: Path = MEMBERSHIP) -> int:
+    """The smallest of the affinity mask and the CPU quotas of this process's cgroups."""
+    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    for folder in _cgroups("cpu", cgroup, membership):
+        version_1 = _numbers(folder / "cpu.cfs_quota_us") + _numbers(folder / "cpu.cfs_period_us")
+        match _numbers(folder / "cpu.max") or version_1:
+            case [quota, period]:
+                limits.append(math.ceil(quota / period))
+    return min(limits)
 
 
-def usable_memory_bytes(cgroup: Path = CGROUP, membership: Path = Path("/proc/self/cgroup")) -> int:
-    """The least of the machine's memory, the container's limit and those of the groups that a scheduler put us in."""
-    own = [Path()]
+def usable_memory_bytes(cgroup: Path = CGROUP, membership: Path = MEMBERSHIP) -> int:
+    """The smallest of the machine's memory and the limits of this process's cgroups."""
+    limits = [psutil.virtual_memory().total]
+    for folder in _cgroups("memory", cgroup, membership):
+        limits += _numbers(folder / "memory.max") + _numbers(folder / "memory.limit_in_bytes")
+    return min(limits)
+
+
+def _cgroups(controller: str, root: Path, membership: Path) -> set[Path]:
+    """The folders of this process's cgroup and all its ancestors, for cgroups v1 and v2. Any may set a limit."""
+    folders = {root, root / controller}
     with suppress(OSError):
-        own += [Path(line.split(":", 2)[-1].lstrip("/")) for line in membership.read_text().splitlines()]
-    groups = {group for path in own for group in (path, *path.parents)}
-    files = [x for group in groups for x in (group / "memory.max", "memory" / group / "memory.limit_in_bytes")]
-    return min([psutil.virtual_memory().total, *(limit for file in files for limit in _numbers(cgroup / file))])
+        for line in membership.read_text().splitlines():
+            _, controllers, name = line.split(":", 2)
+            if not controllers or controller in controllers.split(","):
+                mount = root / controller if controllers else root
+                group = Path(name.lstrip("/"))
+                folders |= {mount / path for path in (group, *group.parents)}
+    return folders
 
 
 def _numbers(path: Path) -> list[int]:
