@@ -84,6 +84,8 @@ class NetworkLink:
             assert self._subscriber is not None
             if published := self._subscriber.wait_for(min_version, HEARTBEAT_SECONDS):
                 return published
+            with self._lock:  # sleeps while the other thread reconnects, since the closed subscriber does not wait
+                pass
 
     def exact(self, version: int) -> Published | None:
         assert self._client is not None

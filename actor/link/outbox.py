@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import zmq
 
+from greenroom.common.rpc.addresses import Address
 from greenroom.common.rpc.protocol import HEARTBEAT_SECONDS, MAX_HEADER_BYTES
 from greenroom.common.spaces import Arrays
 from greenroom.proto import control_pb2 as control
@@ -37,12 +38,15 @@ class Outbox:
             self._socket.close()
         self._peer, self.unanswered_sockets = (host, admission), min(self.unanswered_sockets + 1, 8)
         self._socket = socket = self._context.socket(zmq.DEALER)
-        socket.linger, socket.ipv6, socket.maxmsgsize = 0, host.startswith("["), MAX_HEADER_BYTES
+        address = Address(host, admission.data_port).listening()
+        socket.ipv6 = address.is_ipv6
+        socket.linger = 0
+        socket.maxmsgsize = MAX_HEADER_BYTES
         if admission.HasField("curve"):
             keys = admission.curve
             socket.curve_serverkey, socket.curve_publickey = keys.server_public, keys.client_public
             socket.curve_secretkey = keys.client_secret
-        socket.connect(f"tcp://{host}:{admission.data_port}")
+        socket.connect(f"tcp://{address}")
         self._heard_at = time.monotonic()
         for _, frames in self._unacknowledged:
             self._transmit(frames)

@@ -14,7 +14,7 @@ from google.protobuf.message import Message
 
 from greenroom.common import run_files
 from greenroom.common.errors import GreenroomError, NoLearnerError, RefusedError, RunError, UsageError, printable
-from greenroom.common.rpc.addresses import Address, find_learner, is_address
+from greenroom.common.rpc.addresses import PROBE_SECONDS, Address, find_learner, is_address
 from greenroom.common.rpc.credentials import CERTIFICATE_NAME, VARIABLE, Credentials, read_credentials
 from greenroom.common.rpc.protocol import CHANNEL_OPTIONS, Published, assemble
 from greenroom.common.system.logs import throttled
@@ -27,7 +27,6 @@ T = TypeVar("T")
 
 CALL_SECONDS = 5.0
 DOWNLOAD_SECONDS = 300.0
-PROBE_SECONDS = 1.0
 RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.2, 2.0
 REMINDER_SECONDS = 10.0
 _REFUSALS = (grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED)
@@ -102,7 +101,7 @@ class Client:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
         context.set_alpn_protocols(["h2"])
         try:
-            peer = (self.address.host.strip("[]"), self.address.port)
+            peer = self.address.listening().pair
             with socket.create_connection(peer, PROBE_SECONDS) as plain, context.wrap_socket(plain) as secure:
                 theirs = ssl.DER_cert_to_PEM_cert(secure.getpeercert(binary_form=True) or b"")
         except OSError as error:

@@ -2,7 +2,6 @@
 
 import asyncio
 import hmac
-import socket
 import threading
 import time
 from collections.abc import AsyncIterator, Callable
@@ -204,9 +203,8 @@ def _listen(server: grpc.aio.Server, bind: Address, credentials: Credentials | N
 
 def _check_free(bind: Address) -> None:
     """gRPC does not say why it cannot bind, and logs a page about it."""
-    host = bind.host.strip("[]")
     try:
-        socket.create_server((host, bind.port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+        bind.bindable()
     except OSError as error:
         reason = str(error.strerror).partition(" (")[0].lower()
         raise UsageError(f"Cannot listen on {bind}: {reason}. Choose another host or port with --bind.") from None

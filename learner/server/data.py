@@ -28,15 +28,17 @@ class DataSocket:
         self._routes: dict[str, bytes] = {}
         self._context = zmq.Context()
         self.socket: zmq.Socket[bytes] = self._context.socket(zmq.ROUTER)
-        self.socket.linger, self.socket.ipv6, self.socket.maxmsgsize = 200, bind.host.startswith("["), MAX_CHUNK_BYTES
+        self.socket.linger = 200
+        self.socket.maxmsgsize = MAX_CHUNK_BYTES
         self.socket.sndhwm = self.socket.rcvhwm = (
             16  # for each actor, who has two chunks out and needs only the last reply
         )
         self._doorman: ThreadAuthenticator | None = None
         self._keys = self._encrypt() if encrypted else None
         try:
-            host = bind.host if self.socket.ipv6 else socket.gethostbyname(bind.host)
-            self.socket.bind(f"tcp://{host}:{bind.port or '*'}")
+            local = bind.bindable()
+            self.socket.ipv6 = local.is_ipv6 or (bind.is_wildcard and socket.has_dualstack_ipv6())
+            self.socket.bind(f"tcp://{'*' if bind.is_wildcard else local.host}:{bind.port or '*'}")
         except (zmq.ZMQError, OSError) as error:
             self.close()
             reason = str(error.strerror).partition(" (")[0].lower()
