@@ -1,5 +1,6 @@
 """The learner's status as Prometheus metrics. Every label's values come from the code, so the series are few."""
 
+import socket
 from collections.abc import Iterator
 
 from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
@@ -10,8 +11,8 @@ from greenroom.common.rpc.addresses import Address
 from greenroom.proto.control_pb2 import Status
 
 _COUNTERS = {
-    "env_steps": "Env steps taken in, over all actors.",
-    "updates": "Updates made. A resume can roll it back.",
+    "env_steps": "Env steps received from all actors.",
+    "updates": "Updates made.",
     "episodes": "Training episodes that have ended.",
     "refused_chunks": "Chunks that were malformed.",
     "dropped_steps": "Steps that were too old for an on-policy algorithm.",
@@ -21,6 +22,8 @@ _COUNTERS = {
 _GAUGES = {
     "short_of_data": ("short_of_data", "1 if the learner waits for data and another actor would bring more, else 0."),
     "useful_actors": ("useful_actors", "The most actors that the run's settings let work at once."),
+    "run_env_steps": ("env_steps", "Env steps of the whole run, including those before a resume."),
+    "run_updates": ("updates", "Updates of the whole run. A resume can roll it back."),
     "target_env_steps": ("total_steps", "The env steps after which the run ends."),
     "replay_steps": ("replay_size", "Steps in the store."),
     "replay_capacity_steps": ("replay_capacity", "Steps that replay can hold."),
@@ -33,22 +36,39 @@ _ACTIVITIES = ("collecting", "evaluating", "waiting")
 
 
 class MetricsServer:
-    """A scrape reads the last status that it was handed, so it never waits for the training thread."""
+    """A scrape reads the last status that was set, so it never waits for the training thread.
+
+    Counters start from zero with each process, as `rate()` assumes. It would take restored totals for a burst.
+    """
 
     def __init__(self, bind: Address) -> None:
-        self.status, registry = Status(), CollectorRegistry()
+        self._status = Status()
+        self._first: Status | None = None
+        registry = CollectorRegistry()
         registry.register(self)
         ProcessCollector(registry=registry)
+        host = "::" if bind.is_wildcard and socket.has_dualstack_ipv6() else bind.host.strip("[]")
         try:
-            self._server, _ = start_http_server(bind.port, bind.host.strip("[]"), registry)
+            self._server, _ = start_http_server(bind.port, host, registry)
         except OSError as error:
             raise UsageError(f"Cannot serve metrics on {bind}: {error.strerror}. Change --metrics-bind.") from None
         self.address = Address(bind.host, self._server.server_port)
 
+    @property
+    def status(self) -> Status:
+        """The first one that is set holds the totals that a resume has restored."""
+        return self._status
+
+    @status.setter
+    def status(self, status: Status) -> None:
+        self._first = self._first or status
+        self._status = status
+
     def collect(self) -> Iterator[Metric]:
-        status = self.status
+        status = self._status
+        first = self._first or status
         for name, text in _COUNTERS.items():
-            yield CounterMetricFamily(f"greenroom_{name}", text, getattr(status, name))
+            yield CounterMetricFamily(f"greenroom_{name}", text, max(0, getattr(status, name) - getattr(first, name)))
         for name, (field, text) in _GAUGES.items():
             yield GaugeMetricFamily(f"greenroom_{name}", text, getattr(status, field))
         returns = {kind: getattr(status, f"{kind}_return") for kind in _RETURNS if status.HasField(f"{kind}_return")}
