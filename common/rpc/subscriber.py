@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 
 import grpc
 
-from greenroom.common.errors import GreenroomError, MalformedError, RunError, UsageError
+from greenroom.common.errors import GreenroomError, MalformedError, RefusedError, RunError, UsageError
 from greenroom.common.rpc.client import Client, retry_pauses
 from greenroom.common.rpc.protocol import Published, assemble
 from greenroom.proto.control_pb2 import WatchRequest
@@ -19,6 +19,7 @@ class Subscriber(Generic[T]):
     """Reads the stream of snapshots in the background, and opens it again whenever it breaks.
 
     It stays with the run of the request, or else with that of its first snapshot. `prepare` runs in the background too.
+    While no learner answers, `saved` gives the run's snapshot from elsewhere, and whether the run has finished.
     """
 
     def __init__(
@@ -26,8 +27,12 @@ class Subscriber(Generic[T]):
         connect: Callable[[], AbstractContextManager[Client]],
         request: WatchRequest,
         prepare: Callable[[Published], T],
+        saved: Callable[[], tuple[Published, bool] | None] = lambda: None,
     ) -> None:
-        self._connect, self._request, self._prepare = connect, request, prepare
+        self._connect = connect
+        self._request = request
+        self._prepare = prepare
+        self._saved = saved
         self.newest: T | None = None
         self.version = 0
         self.connected = self.run_finished = False
@@ -62,8 +67,7 @@ class Subscriber(Generic[T]):
         while not self._closed.wait(pause):
             before, problem = self.version, None
             try:
-                with self._connect() as client:
-                    self._read(client)
+                self._catch_up()
             except GreenroomError as error:
                 problem = error
             except (MalformedError, ValueError) as error:  # ValueError is how gRPC says that the channel is closed
@@ -77,6 +81,32 @@ class Subscriber(Generic[T]):
             pauses = pauses if self.version == before else retry_pauses()
             pause = next(pauses)
 
+    def _catch_up(self) -> None:
+        """Returns when the run has finished, and raises if it has not and no learner answers."""
+        try:
+            with self._connect() as client:
+                self._read(client)
+        except RunError:
+            if self._closed.is_set() or (saved := self._saved()) is None:
+                raise
+            published, has_finished = saved
+            if self._request.run_id not in ("", published.run_id):
+                raise RefusedError("The run folder now holds another run.") from None
+            self.connected = False
+            if published.version > self.version:
+                self._accept(published)
+            if not has_finished:
+                raise
+
+    def _accept(self, published: Published) -> None:
+        self._request.run_id = published.run_id
+        prepared = self._prepare(published)
+        with self._changed:
+            self.run_finished &= published.version == self.version  # a newer one means that the run was extended
+            self.newest = prepared
+            self.version = published.version
+            self._changed.notify_all()
+
     def _read(self, client: Client) -> None:
         with self._changed:
             if self._closed.is_set():
@@ -88,11 +118,7 @@ class Subscriber(Generic[T]):
             for published in assemble(stream):
                 if self._request.run_id not in ("", published.run_id):
                     raise MalformedError("it belongs to another run")
-                self._request.run_id, prepared = published.run_id, self._prepare(published)
-                with self._changed:
-                    self.run_finished &= published.version == self.version  # or it has been extended
-                    self.newest, self.version = prepared, published.version
-                    self._changed.notify_all()
+                self._accept(published)
         except grpc.RpcError as error:
             raise (RunError("The stream was closed.") if self._closed.is_set() else client.explain(error)) from None
         finally:

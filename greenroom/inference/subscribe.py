@@ -1,13 +1,16 @@
 """Watching a learner's snapshots on behalf of a user, who should hear why none comes."""
 
+import json
 import math
 import os
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
 from greenroom.common import run_files
-from greenroom.common.errors import GreenroomError, NoLearnerError, UsageError
+from greenroom.common.errors import GreenroomError, MalformedError, NoLearnerError, UsageError
 from greenroom.common.rpc.addresses import is_address
 from greenroom.common.rpc.client import Client
 from greenroom.common.rpc.credentials import presented
@@ -16,6 +19,36 @@ from greenroom.common.rpc.subscriber import Subscriber
 from greenroom.proto.control_pb2 import WatchRequest
 
 T = TypeVar("T")
+
+
+class SavedPolicy:
+    """A run folder's policy, for a follower that has missed its learner: a short run, or one without sockets."""
+
+    def __init__(self, folder: Path, which: str) -> None:
+        self._summary = folder / run_files.SUMMARY
+        self._policy = folder / run_files.POLICIES[which]
+        self._cached: tuple[object, Published] | None = None
+
+    def __call__(self) -> tuple[Published, bool] | None:
+        """The policy and whether the run has finished. The summary is read first, since it is written last."""
+        has_finished = False
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            has_finished = json.loads(self._summary.read_bytes())["status"] == "finished"
+        with suppress(OSError, MalformedError):
+            return self._read(), has_finished
+        return None
+
+    def _read(self) -> Published:
+        stat = self._policy.stat()
+        identity = (stat.st_ino, stat.st_size, stat.st_mtime_ns)
+        if self._cached is None or self._cached[0] != identity:
+            from greenroom.common.snapshots import Snapshot  # which imports torch
+
+            data = self._policy.read_bytes()
+            info = Snapshot.decode(data).info
+            age = max(0.0, time.time() - stat.st_mtime)
+            self._cached = identity, Published(info.run_id, info.version, data, time.monotonic() - age)
+        return self._cached[1]
 
 
 def watch(
@@ -36,7 +69,8 @@ def watch(
         raise UsageError(f"{learner} is a file, which does not change. Name a learner's HOST:PORT or its run folder.")
     if "://" in learner:
         raise UsageError(f"Write a learner's address as HOST:PORT, and not as a URL like {learner}.")
-    subscriber = Subscriber(lambda: Client.find(learner, shown), request, prepare)
+    saved = (lambda: None) if is_address(learner) else SavedPolicy(Path(learner).expanduser().absolute(), which)
+    subscriber = Subscriber(lambda: Client.find(learner, shown), request, prepare, saved)
     try:
         if subscriber.wait_for(
             0, timeout, lambda: subscriber.run_finished or isinstance(subscriber.problem, UsageError)

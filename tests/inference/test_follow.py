@@ -32,6 +32,7 @@ from greenroom.common.snapshots import Snapshot
 from greenroom.launch.credentials import write_credentials
 from greenroom.learner.server.control import ControlServer
 from greenroom.proto import control_pb2 as control
+from support import gated
 from support.envs import Sampled
 from support.processes import ROOT, flags, free_port, wait_for_status, wait_until
 from support.rig import Rig, small
@@ -130,6 +131,7 @@ def test_it_acts_while_the_learner_is_down_ignores_another_run_and_picks_up_afte
         learner.process.send_signal(signal.SIGSTOP)
         assert policy(np.zeros((3, 4))).shape == (3,)
         learner.process.kill()
+        learner.process.wait()
         wait_until(lambda: not policy.connected)
         version = policy.version
 
@@ -140,12 +142,41 @@ def test_it_acts_while_the_learner_is_down_ignores_another_run_and_picks_up_afte
         stranger.process.terminate()
         stranger.ends_with(128 + signal.SIGTERM)
 
-        steps = greenroom.load("run", "last").env_steps + 2000
-        resumed = train(processes, address, "--resume", steps=steps)
+        resumed = train(processes, address, "--resume")
         policy.wait_for(10**10, timeout=120)
-        resumed.ends_with(0)
-        wait_until(lambda: not policy.connected and not best.connected)
-        assert (policy.version, best.version) == tuple(greenroom.load("run", x).version for x in ("last", "best"))
+        wait_until(lambda: policy.connected and best.connected)
+        resumed.process.terminate()
+        resumed.ends_with(128 + signal.SIGTERM)
+        wait_until(lambda: not policy.connected and best.version == greenroom.load("run", "best").version)
+
+
+def test_followers_of_a_folder_end_with_its_saved_policies_though_they_never_met_its_learner(processes, tmp_path):
+    """A run without sockets cannot be met, however long it takes."""
+
+    def train_here(**settings):
+        greenroom.train("CartPole-v1", "dqn", actors=0, quiet=True, run_dir="run", **small("dqn") | settings)
+
+    def saved(which):
+        return greenroom.load("run", which).version
+
+    train_here(steps=10**9, eval_every_steps=100, on_metrics=lambda line: "eval_return" not in line)
+    pull = processes.start("pull", "run", "--out=pulled", "--watch")
+    with greenroom.follow("run") as last, greenroom.follow("run", "best") as best:
+        assert (last.version, best.version, last.connected) == (saved("last"), saved("best"), False)
+        wait_until((tmp_path / "pulled").exists)
+        train_here(steps=last.env_steps + 300, resume=True)
+        for policy, which in ((last, "last"), (best, "best")):
+            with pytest.raises(RunError, match="The run has finished"):
+                policy.wait_for(2**62, timeout=120)
+            assert policy.version == saved(which)
+        pull.ends_with(0)
+        assert (tmp_path / "pulled").read_bytes() == (tmp_path / "run/last.safetensors").read_bytes()
+
+        version = last.version
+        shutil.rmtree("run")
+        train_here()
+        wait_until(lambda: "another run" in str(last._subscriber.problem))
+        assert last.version == version
 
 
 def test_it_says_why_no_policy_comes(processes, address, tmp_path):
@@ -177,7 +208,8 @@ def test_the_plain_client_and_the_robot_of_the_docs_follow_with_credentials(
     env, algo, observation, processes, address, tmp_path, monkeypatch, capsys
 ):
     write_credentials(tmp_path / "keys")
-    learner = train(processes, address, "--credentials=keys/learner.json", env=env, algo=algo, steps=8000)
+    options = ["--credentials=keys/learner.json", f"--set=env_args.name={env}"]
+    learner = train(processes, address, *options, env=gated.ENV, algo=algo, steps=4000)
     stubs = tmp_path / "stubs/greenroom/proto"
     shutil.copytree(ROOT / "proto", stubs)
     (stubs.parent / "__init__.py").touch()
@@ -188,7 +220,10 @@ def test_the_plain_client_and_the_robot_of_the_docs_follow_with_credentials(
     assert "Version" in capsys.readouterr().out
 
     monkeypatch.setenv("PYTHONPATH", str(stubs.parents[1]))
+    monkeypatch.setenv("PYTHONUNBUFFERED", "1")
     client = processes.python(ROOT / "examples/plain_client.py", address, observation, "keys/reader.json")
+    wait_until(lambda: client.stdout)
+    gated.open_gate()
     version, action = client.ends_with(0).stdout.splitlines()[-1].split(" ", 1)
     learner.ends_with(0)
     last = greenroom.load("run", "last")
@@ -199,15 +234,16 @@ def test_the_plain_client_and_the_robot_of_the_docs_follow_with_credentials(
 def test_pull_keeps_files_whole_and_current_to_the_end_of_the_run(processes, address, tmp_path):
     assert "No learner answers" in processes.start("pull", address, "--out=a", "--wait=0.5").ends_with(1).stderr
     pulls = [processes.start("pull", address, "--out", name, "--watch", "--every=0.05") for name in ("p", "p.onnx")]
-    watching = train(processes, address, steps=12_000)
-    wait_until((tmp_path / "p").exists)
+    watching = train(processes, address, env=gated.ENV, steps=8000)
+    wait_until(lambda: (tmp_path / "p").exists() and (tmp_path / "p.onnx").exists())
     processes.start("pull", address, "--out", "once").ends_with(0)
-    versions = set()
+    versions = {greenroom.load("p").version}
+    gated.open_gate()
     while watching.process.poll() is None:
         versions.add(greenroom.load("p").version)
     for pull in pulls:
         pull.ends_with(0)
-    assert len(versions) > 1
+    assert min(versions) < greenroom.load("p").version >= max(versions)
     assert (tmp_path / "p").read_bytes() == (tmp_path / "run/last.safetensors").read_bytes()
     last, model = greenroom.load("p"), onnxruntime.InferenceSession("p.onnx")
     assert int(model.get_modelmeta().custom_metadata_map["greenroom_version"]) == last.version
@@ -215,7 +251,7 @@ def test_pull_keeps_files_whole_and_current_to_the_end_of_the_run(processes, add
 
 
 def test_status_watch_draws_the_run_in_a_terminal_of_80_columns_until_it_ends(processes, address):
-    train(processes, address, steps=8000)
+    train(processes, address, env=gated.ENV, steps=4000)
     wait_for_status(address, lambda status: status.updates)
     ours, theirs = pty.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("HHHH", 24, 80, 0, 0))
@@ -226,10 +262,11 @@ def test_status_watch_draws_the_run_in_a_terminal_of_80_columns_until_it_ends(pr
     with pytest.raises(OSError, match="Input/output"), os.fdopen(ours, "rb", 0) as terminal:  # noqa: PT012
         while True:
             stream.feed(terminal.read(4096))
+            gated.open_gate()  # since it has drawn something
     text = "\n".join(screen.display)
     assert watching.wait(60) == 0
-    assert text.count("dqn on CartPole-v1, cpu: finished") == text.count("Evaluation ") == 1
-    for words in ("of 8,000 steps", "updates a step (set to 0.125)", "replay holds", "policy lag", "1 live", "█"):
+    assert text.count("cpu: finished") == text.count("Evaluation ") == 1
+    for words in ("of 4,000 steps", "updates a step (set to 0.125)", "replay holds", "policy lag", "1 live", "█"):
         assert words in text
 
 
@@ -238,15 +275,16 @@ def test_dreamer_is_followed_through_a_kill_and_a_resume_and_its_file_remembers_
 ):
     observations = np.random.default_rng(0).normal(size=(6, 3))
     learner = train(processes, address, env="Pendulum-v1", algo="dreamer")
-    with greenroom.follow(address, timeout=120) as policy:
+    with greenroom.follow("run", timeout=120) as policy:
         policy.wait_for(policy.version + 2, timeout=120)
         acknowledged = wait_for_status("run", lambda status: status.updates).env_steps
         learner.process.kill()
+        learner.process.wait()
         wait_until(lambda: not policy.connected)
         steps = f"--steps={acknowledged + 600}"
         processes.start("train", "--resume", "--run-dir=run", f"--bind={address}", steps).ends_with(0)
         saved = greenroom.load("run", "last")
-        policy.wait_for(saved.version)
+        policy.wait_for(saved.version, timeout=120)
         actions = np.array([policy(x) for x in observations])
     assert json.loads(Path("run/summary.json").read_text())["env_steps"] >= acknowledged + 600
     np.testing.assert_array_equal([saved(x) for x in observations], actions)
