@@ -1,15 +1,16 @@
-"""An actor process. It gets its orders and reports over its supervisor's socket."""
+"""An actor process. Its config comes down its stdin, and its reports go up its stdout."""
 
 import faulthandler
 import logging
+import math
+import os
 import signal
-import socket
 import sys
 import threading
 import time
 import traceback
 from contextlib import suppress
-from typing import Any
+from typing import Any, BinaryIO
 
 import torch
 
@@ -19,15 +20,19 @@ from greenroom.actor.messages import ActorConfig, Report
 from greenroom.actor.worker import ActorOptions, work
 from greenroom.common.errors import GreenroomError, NoLearnerError, RefusedError, printable
 from greenroom.common.rpc.protocol import HEARTBEAT_SECONDS, MAX_ERROR_LENGTH
+from greenroom.common.system.reaper import ProcessTree, kill_trees
 from greenroom.common.system.signals import Interrupted, stop_signals
 
 
 class Supervised(logging.Handler):
     """Runs the actor, and forwards its log messages to the supervisor."""
 
-    def __init__(self, supervisor: socket.socket, orders: ActorConfig) -> None:
+    def __init__(self, reports: BinaryIO, orders: ActorConfig) -> None:
         super().__init__()
-        self._supervisor, self._orders, self._watchdog = supervisor, orders, Watchdog()
+        self._reports = reports
+        self._writing = threading.Lock()
+        self._orders = orders
+        self._watchdog = Watchdog()
         self._link = NetworkLink(orders)
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -67,8 +72,8 @@ class Supervised(logging.Handler):
             error=printable(error, MAX_ERROR_LENGTH, lines=True),
             **fields,
         )
-        with suppress(OSError):
-            self._supervisor.sendall(f"{report.model_dump_json(exclude_defaults=True)}\n".encode())
+        with self._writing, suppress(OSError):
+            self._reports.write(f"{report.model_dump_json(exclude_defaults=True)}\n".encode())
 
     def _pulse(self) -> None:
         while True:
@@ -77,14 +82,29 @@ class Supervised(logging.Handler):
             time.sleep(HEARTBEAT_SECONDS / 2)
 
 
+def _exit_with_supervisor(pipe: BinaryIO) -> None:
+    """Nothing follows the config, so this returns from its read when the supervisor is gone."""
+    pipe.read()
+    kill_trees([ProcessTree(os.getpid(), "", math.inf)])
+    os._exit(1)
+
+
 def main() -> int:
-    supervisor = socket.socket(fileno=int(sys.argv.pop()))
-    supervisor.set_inheritable(False)
-    faulthandler.enable(supervisor.fileno(), all_threads=False)
-    faulthandler.register(signal.SIGUSR1, supervisor.fileno(), all_threads=False)
+    # The pipes are kept from the envs, which read nothing and print to standard error.
+    from_supervisor = os.fdopen(os.dup(0), "rb", buffering=0)
+    reports = os.fdopen(os.dup(1), "wb", buffering=0)
+    line = sys.stdin.buffer.readline()
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    if not line:
+        return 0
+    threading.Thread(target=_exit_with_supervisor, args=[from_supervisor], daemon=True).start()
+    faulthandler.enable(reports, all_threads=False)
+    if hasattr(faulthandler, "register") and hasattr(signal, "SIGUSR1"):  # not on Windows
+        faulthandler.register(signal.SIGUSR1, reports, all_threads=False)
     torch.set_num_threads(1)  # a machine is filled with more actors, not with more threads
-    line = supervisor.makefile("rb").readline()
-    return Supervised(supervisor, ActorConfig.parse(line)).run() if line else 0
+    return Supervised(reports, ActorConfig.parse(line)).run()
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Writing a file so that no reader, crash or power cut ever finds a part of it."""
 
+import errno
 import os
 import secrets
 from collections.abc import Iterator
@@ -7,6 +8,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from greenroom.common.errors import UsageError
+
+_UNSUPPORTED = (errno.EINVAL, errno.EBADF, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
 
 
 @contextmanager
@@ -49,9 +52,21 @@ def output_path(path: Path, *suffixes: str) -> Path:
     return path
 
 
-def sync_path(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
+def sync_path(path: Path) -> bool:
+    """Flush a file or a folder to the disk. False if that is unsupported, as for folders on Windows and some mounts."""
+    is_folder = path.is_dir()
+    try:
+        descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_RDWR)  # Windows syncs only writable files
+    except PermissionError:
+        if is_folder:
+            return False
+        raise
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            raise
+        return False
     finally:
         os.close(descriptor)
+    return True

@@ -32,7 +32,9 @@ def stop_signals(patient: bool) -> Iterator[StopRequest]:
         if not (first and patient):
             raise Interrupted(number)
 
-    numbers = [signal.SIGINT, signal.SIGTERM] + [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
+        numbers.append(signal.SIGHUP)
     on_main_thread = threading.current_thread() is threading.main_thread()
     before = {number: signal.signal(number, handle) for number in numbers if on_main_thread}
     try:

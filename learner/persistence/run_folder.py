@@ -1,6 +1,6 @@
 """Writing a run's folder, which one learner holds at a time."""
 
-import fcntl
+import logging
 import os
 import re
 import shutil
@@ -9,9 +9,13 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
+from filelock import lock_descriptor
+
 from greenroom.common import run_files
 from greenroom.common.errors import DiskError, UsageError
-from greenroom.common.system.files import replacing
+from greenroom.common.system.files import replacing, sync_path
+
+log = logging.getLogger(__name__)
 
 DEFAULT_PARENT = Path("runs")
 _RESULTS = (run_files.CONFIG, run_files.METRICS, run_files.SUMMARY, run_files.JOURNAL, *run_files.POLICIES.values())
@@ -26,16 +30,18 @@ class RunFolder:
             self.path = _fresh_folder(env) if path is None else path.expanduser()
             self.path.mkdir(parents=True, exist_ok=True)
             self._lock = (self.path / run_files.LOCK).open("a")
+            can_sync = sync_path(self.path)
         except OSError as error:
             problem = "it is a file" if isinstance(error, FileExistsError) else error.strerror
             raise UsageError(f"Cannot use {error.filename} for the run: {problem}. Choose another --run-dir.") from None
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+        if not self._take_lock():
             self._lock.close()
-            raise UsageError(
-                f"Another learner is running in {self.path}. Stop it, or choose another --run-dir."
-            ) from None
+            raise UsageError(f"Another learner is running in {self.path}. Stop it, or choose another --run-dir.")
+        if not can_sync:
+            log.warning(
+                f"{self.path} cannot be synced to disk (fsync is not supported there). The run survives a kill, "
+                "but a power cut may lose its newest files."
+            )
         self.remove(run_files.ADDRESS, run_files.TOKEN)  # those of a learner that was killed
 
     @property
@@ -109,6 +115,17 @@ class RunFolder:
                 if self._made:
                     self.path.rmdir()
         self._lock.close()
+
+    def _take_lock(self) -> bool:
+        """False if another learner holds it. On Unix it is `flock`."""
+        try:
+            return lock_descriptor(self._lock.fileno(), blocking=False)
+        except OSError as error:
+            log.warning(
+                f"{self.path} cannot be locked ({error.strerror}), so nothing keeps a second learner out of it. "
+                "Start only one there."
+            )
+            return True
 
     def _checkpoints(self) -> list[Path]:
         return list((self.path / run_files.CHECKPOINTS).glob("[0-9]" * 10 + ".safetensors"))
