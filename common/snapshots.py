@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
@@ -34,6 +35,15 @@ class SnapshotInfo(Record):
     env_args: dict[str, Any]
     eval_max_steps: int | None
     policy: PolicySpec
+    eval_env_args: dict[str, Any] = Field(default_factory=dict)
+    wrappers: list[dict[str, Any]] = Field(default_factory=list)
+    images: bool | tuple[str, ...] = True
+
+    @model_serializer(mode="wrap")
+    def _without_defaults(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """The first release refuses fields that it does not know, so the later ones appear only when they are used."""
+        unused = {"eval_env_args": {}, "wrappers": [], "images": True}
+        return {key: value for key, value in serialize(self).items() if (key, value) not in unused.items()}
 
 
 FORMAT = Container("policy", 1, SnapshotInfo)

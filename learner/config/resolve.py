@@ -23,6 +23,7 @@ from greenroom.learner.config.suggestions import likeness, unknown_key
 S = TypeVar("S", bound=Settings)
 
 _REFERENCES = ("env", "algo", "encoder")
+_READ_BY_THEIR_VALIDATORS = ("env_args", "eval_env_args", "wrappers", "images")
 
 
 def resolve(given: dict[str, Any]) -> Plan:
@@ -102,6 +103,8 @@ def _validated(model: type[S], values: dict[str, Any]) -> S:
         if not problem["loc"]:
             raise UsageError(f"{text}.") from None
         key = str(problem["loc"][0])
+        if isinstance(cause := problem.get("ctx", {}).get("error"), UsageError):
+            raise cause from None
         if key == "env_args":
             raise UsageError(
                 "env_args should name plain data: numbers, text, lists and tables. For anything else, write a factory."
@@ -111,8 +114,8 @@ def _validated(model: type[S], values: dict[str, Any]) -> S:
 
 def _typed(key: str, value: Any, annotation: Any) -> Any:
     """A value as the user may have written it, in the form that the setting's type expects."""
-    if key == "env_args":
-        return _plain(value)
+    if key in _READ_BY_THEIR_VALIDATORS:
+        return value
     kinds = {get_origin(kind) or kind for kind in (annotation, *get_args(annotation))}
     if isinstance(value, str) and str not in kinds:
         value = parse_value(f"[{value}]" if tuple in kinds and value.strip()[:1].isdigit() else value)

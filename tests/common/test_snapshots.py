@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -74,3 +76,11 @@ def test_a_policy_built_like_another_uses_none_of_its_weights():
         outputs = [policy.network.forward(row) for policy in (later.build_like(pattern), later.build(), pattern)]
         assert torch.equal(outputs[0], outputs[1])
         assert not torch.equal(outputs[0], outputs[2])
+
+
+def test_fields_that_the_first_release_lacks_are_written_only_when_they_are_used():
+    info = Rig(Sampled, "dqn", hidden=[4]).publisher.info
+    later = {"eval_env_args": {"fee": float("inf")}, "wrappers": [{"name": "a:B"}], "images": ("eye",)}
+    assert later.keys().isdisjoint(json.loads(info.model_dump_json()))
+    used = info.model_copy(update=later | {"env_args": {"limit": float("inf")}})
+    assert type(info).parse(used.model_dump_json()) == used
