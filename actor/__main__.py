@@ -15,7 +15,7 @@ from typing import Any, BinaryIO
 import torch
 
 from greenroom.actor.envs.watchdog import Watchdog
-from greenroom.actor.link.network import NetworkLink, Outdated
+from greenroom.actor.link.network import EnvSettingsChanged, NetworkLink
 from greenroom.actor.messages import ActorConfig, Report
 from greenroom.actor.worker import ActorOptions, work
 from greenroom.common.errors import GreenroomError, NoLearnerError, RefusedError, printable
@@ -24,36 +24,37 @@ from greenroom.common.system.reaper import ProcessTree, kill_trees
 from greenroom.common.system.signals import Interrupted, stop_signals
 
 
-class Supervised(logging.Handler):
+class SupervisedActor(logging.Handler):
     """Runs the actor, and forwards its log messages to the supervisor."""
 
-    def __init__(self, reports: BinaryIO, orders: ActorConfig) -> None:
+    def __init__(self, reports: BinaryIO, config: ActorConfig) -> None:
         super().__init__()
         self._reports = reports
         self._writing = threading.Lock()
-        self._orders = orders
+        self._config = config
         self._watchdog = Watchdog()
-        self._link = NetworkLink(orders)
+        self._link = NetworkLink(config)
 
     def emit(self, record: logging.LogRecord) -> None:
         self._report(message=record.getMessage(), level=record.levelno)
 
     def run(self) -> int:
         """Returns the exit status."""
-        orders, log = self._orders, logging.getLogger("greenroom")
-        log.handlers, log.propagate = [self], False
+        log = logging.getLogger("greenroom")
+        log.handlers = [self]
+        log.propagate = False
         log.setLevel(logging.INFO)
-        threading.Thread(target=self._pulse, daemon=True).start()
+        threading.Thread(target=self._send_heartbeats, daemon=True).start()
         try:
             with stop_signals(patient=False):
-                options = ActorOptions(orders.envs, orders.env, orders.env_args)
+                options = ActorOptions(self._config.envs, self._config.env, self._config.env_args)
                 work(self._link, options, self._watchdog)
         except Interrupted as interruption:
             return 128 + interruption.number
         except GreenroomError as error:
             self._report(error=str(error), final=True, about_env=not isinstance(error, RefusedError | NoLearnerError))
             return error.exit_status
-        except Outdated:
+        except EnvSettingsChanged:
             self._report(error="The learner has resumed with other settings for its envs.", about_env=False)
             return 1
         except (Exception, SystemExit):
@@ -75,7 +76,7 @@ class Supervised(logging.Handler):
         with self._writing, suppress(OSError):
             self._reports.write(f"{report.model_dump_json(exclude_defaults=True)}\n".encode())
 
-    def _pulse(self) -> None:
+    def _send_heartbeats(self) -> None:
         while True:
             if not self._watchdog.is_stuck():
                 self._report()
@@ -104,7 +105,7 @@ def main() -> int:
     if hasattr(faulthandler, "register") and hasattr(signal, "SIGUSR1"):  # not on Windows
         faulthandler.register(signal.SIGUSR1, reports, all_threads=False)
     torch.set_num_threads(1)  # a machine is filled with more actors, not with more threads
-    return Supervised(reports, ActorConfig.parse(line)).run()
+    return SupervisedActor(reports, ActorConfig.parse(line)).run()
 
 
 if __name__ == "__main__":

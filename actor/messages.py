@@ -22,7 +22,7 @@ class ActorConfig(Record):
 
 
 class Report(Record):
-    """Each one also shows that no env is stuck. Lines that are not reports are a stack, from a crash or a hang."""
+    """Each is also a heartbeat. Lines that are not reports are a stack trace, from a crash or a hang."""
 
     env_timeout_seconds: float | None = None
     has_delivered: bool = False
@@ -31,8 +31,8 @@ class Report(Record):
     level: int = logging.INFO
     error: str = ""
     final: bool = False
-    """Another try would meet the same error."""
+    """A restart would meet the same error."""
     about_env: bool = True
-    """Otherwise the error is between this actor and its learner, and says nothing about the run."""
+    """False if the error concerns only the connection between this actor and its learner."""
     run_over: bool = False
-    """It is about to exit with 0 for that reason, and not because an env did."""
+    """The run has ended. This tells a normal exit from an env that calls `exit(0)`."""

@@ -12,7 +12,7 @@ from greenroom.actor.link.base import RunOver
 from greenroom.actor.link.outbox import Outbox
 from greenroom.actor.messages import ActorConfig
 from greenroom.common.errors import GreenroomError, MalformedError, RunError
-from greenroom.common.rpc.client import RETRY_SECONDS, Client, insist
+from greenroom.common.rpc.client import RETRY_SECONDS, Client, call_until_answered
 from greenroom.common.rpc.protocol import HEARTBEAT_SECONDS, PROTOCOL_VERSION, Published
 from greenroom.common.rpc.subscriber import Subscriber
 from greenroom.common.spaces import Arrays
@@ -24,25 +24,24 @@ log = logging.getLogger(__name__)
 FLUSH_SECONDS = 2.0
 
 
-class Outdated(Exception):
-    """The learner has resumed with settings by which this actor's envs would be built differently."""
+class EnvSettingsChanged(Exception):
+    """The learner has resumed with other env settings, so this actor must rebuild its envs."""
 
 
 class NetworkLink:
     """The acting thread uses the socket when it has something to send or waits for a job. In between, a second
     thread keeps the lease alive, however slow the env is."""
 
-    def __init__(self, orders: ActorConfig) -> None:
-        self._orders = orders
-        self._who = {"actor_id": orders.actor_id, "name": f"{socket.gethostname()}/{os.getpid()}"}
+    def __init__(self, config: ActorConfig) -> None:
+        self._config = config
         self._client: Client | None = None
         self._subscriber: Subscriber[Published] | None = None
-        self._outbox = Outbox(self._who["actor_id"])
-        self._request = control.AdmitRequest(actor_id=self._who["actor_id"], name=self._who["name"])
+        self._outbox = Outbox(config.actor_id)
+        self._request = control.AdmitRequest(actor_id=config.actor_id, name=f"{socket.gethostname()}/{os.getpid()}")
         self._reply = data.Reply()
         self._lock = threading.Lock()
         self._closed = threading.Event()
-        self._keeper = threading.Thread(target=self._keep_alive, name="heartbeat", daemon=True)
+        self._heartbeat_thread = threading.Thread(target=self._keep_alive, name="heartbeat", daemon=True)
         self._ending: Exception | None = None
         self._env_settings: int | None = None
 
@@ -51,16 +50,17 @@ class NetworkLink:
         return self._outbox.acknowledged
 
     def join(self) -> control.Assignment:
-        request = control.JoinRequest(protocol_version=PROTOCOL_VERSION, **self._who)
-        assignment: control.Assignment = self._insist("Join", request)
+        own = self._request
+        request = control.JoinRequest(protocol_version=PROTOCOL_VERSION, actor_id=own.actor_id, name=own.name)
+        assignment: control.Assignment = self._call_until_answered("Join", request)
         self._request.run_id = assignment.run_id
         return assignment
 
     def admit(self, request: control.AdmitRequest) -> control.Admission:
         self._request.MergeFrom(request)
-        admission = self._enter()
+        admission = self._request_admission()
         self._request.envs, self._request.next_env_index = admission.envs, admission.next_env_index
-        self._keeper.start()
+        self._heartbeat_thread.start()
         log.info(f"Joined run {self._request.run_id} with {admission.envs} envs.")
         return admission
 
@@ -70,12 +70,11 @@ class NetworkLink:
             with self._lock:
                 self.check_in()
                 self._exchange(wait_seconds)
-                reply, outbox = self._reply, self._outbox
-                for credit in reply.credits:
-                    if credit.sequence == outbox.sent + 1:
+                for credit in self._reply.credits:
+                    if credit.sequence == self._outbox.sent + 1:
                         return credit
-                if reply.HasField("evaluation") and outbox.result is None:
-                    return reply.evaluation
+                if self._reply.HasField("evaluation") and self._outbox.result is None:
+                    return self._reply.evaluation
             wait_seconds = HEARTBEAT_SECONDS / 2
 
     def newest(self, min_version: int) -> Published:
@@ -109,19 +108,18 @@ class NetworkLink:
             raise self._ending
 
     def leave(self) -> None:
-        """Flush, say goodbye and close."""
+        """Flush the unacknowledged chunks, tell the learner, and close."""
         self._closed.set()
-        if self._keeper.ident is not None:
-            self._keeper.join(FLUSH_SECONDS)
-            if self._keeper.is_alive():
+        if self._heartbeat_thread.ident is not None:
+            self._heartbeat_thread.join(FLUSH_SECONDS)
+            if self._heartbeat_thread.is_alive():
                 return  # it is still calling a learner that does not answer
             if self._ending is None:
                 self._outbox.flush(FLUSH_SECONDS)
         if self._client is not None and self._request.run_id:
             with suppress(GreenroomError, ValueError):
-                self._client.call(
-                    self._client.actors.Leave, control.LeaveRequest(actor_id=self._orders.actor_id), FLUSH_SECONDS
-                )
+                request = control.LeaveRequest(actor_id=self._config.actor_id)
+                self._client.call(self._client.actors.Leave, request, FLUSH_SECONDS)
         self._disconnect()
         self._outbox.close()
 
@@ -141,23 +139,23 @@ class NetworkLink:
             if reply.finished:
                 self._ending = RunOver()
                 raise self._ending
-            self._reply, rejoin = reply, rejoin or reply.rejoin
+            self._reply = reply
+            rejoin |= reply.rejoin
         result = self._outbox.result
         if result is not None and result.version != self._reply.evaluation.version:
             self._outbox.result = None
         if rejoin or self._outbox.silent:
-            self._enter()
+            self._request_admission()
 
-    def _enter(self) -> control.Admission:
+    def _request_admission(self) -> control.Admission:
         self._request.acknowledged = self._outbox.acknowledged
-        admission: control.Admission = self._insist("Admit", self._request)
-        client, request = (
-            self._client,
-            control.WatchRequest(run_id=self._request.run_id, actor_id=self._request.actor_id),
-        )
+        admission: control.Admission = self._call_until_answered("Admit", self._request)
+        request = control.WatchRequest(run_id=self._request.run_id, actor_id=self._request.actor_id)
+        client = self._client
         assert client is not None
-        self._subscriber, self._reply = Subscriber(lambda: nullcontext(client), request, lambda x: x), data.Reply()
-        admission.data_port = self._orders.data_port or admission.data_port
+        self._subscriber = Subscriber(lambda: nullcontext(client), request, lambda x: x)
+        self._reply = data.Reply()
+        admission.data_port = self._config.data_port or admission.data_port
         if self._outbox.unanswered_sockets == 2:
             log.warning(
                 f"The learner answers at {client.address}, but not on its data port, {admission.data_port}. "
@@ -166,11 +164,11 @@ class NetworkLink:
         self._outbox.connect(client.address.host, admission)
         if self._env_settings not in (None, admission.env_settings):
             self._outbox.flush(FLUSH_SECONDS)
-            raise Outdated
+            raise EnvSettingsChanged
         self._env_settings = admission.env_settings
         return admission
 
-    def _insist(self, method: str, request: Any) -> Any:
+    def _call_until_answered(self, method: str, request: Any) -> Any:
         def call(client: Client) -> Any:
             return client.call(getattr(client.actors, method), request)
 
@@ -178,9 +176,9 @@ class NetworkLink:
             if self._closed.wait(seconds):
                 raise RunOver
 
-        orders = self._orders
         self._disconnect()
-        self._client, answer = insist(orders.learner, orders.credentials, call, orders.patience_seconds, pause)
+        learner, credentials = self._config.learner, self._config.credentials
+        self._client, answer = call_until_answered(learner, credentials, call, self._config.patience_seconds, pause)
         if answer.finished:
             raise RunOver
         return answer

@@ -80,7 +80,7 @@ class Address:
         return last._try_bind()
 
     def reachable(self) -> "Address":
-        """Where a client finds a server that is bound here."""
+        """The address at which a local client reaches a server that is bound to this one."""
         return Address({"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}.get(self.host, self.host), self.port)
 
     def __str__(self) -> str:

@@ -36,28 +36,28 @@ class Client:
     """A channel to one learner."""
 
     def __init__(self, address: Address, credentials: Credentials | None = None) -> None:
-        self.address, self._certificate = address, credentials.certificate if credentials else None
+        self.address = address
+        self._certificate = credentials.certificate if credentials else None
         self.metadata = (("authorization", f"Bearer {credentials.token}"),) if credentials else ()
         if self._certificate is None:
             self._channel = grpc.insecure_channel(str(address), CHANNEL_OPTIONS)
         else:
             options = [*CHANNEL_OPTIONS, ("grpc.ssl_target_name_override", CERTIFICATE_NAME)]
-            self._channel = grpc.secure_channel(
-                str(address), grpc.ssl_channel_credentials(self._certificate.encode()), options
-            )
+            tls = grpc.ssl_channel_credentials(self._certificate.encode())
+            self._channel = grpc.secure_channel(str(address), tls, options)
         self.run = services.RunStub(self._channel)
         self.actors = services.ActorsStub(self._channel)
 
     @classmethod
     def find(cls, learner: str, credentials: Credentials | None = None) -> Self:
         """`learner` is `HOST:PORT`, or a run folder, whose own token then takes the place of `credentials`."""
-        address, token = find_learner(learner), Path(learner).expanduser() / run_files.TOKEN
-        if address is None:
+        if (address := find_learner(learner)) is None:
             raise RunError(f"No learner is running in {learner}.")
+        token = Path(learner).expanduser() / run_files.TOKEN
         return cls(address, read_credentials(token) if not is_address(learner) and token.exists() else credentials)
 
     def call(self, method: Any, request: Message, seconds: float | None = CALL_SECONDS) -> Any:
-        """A refusal is a `RefusedError`, and no answer a `RunError`."""
+        """Raises `RefusedError` if the learner refuses the call, and `RunError` if it does not answer."""
         try:
             return method(request, timeout=seconds, metadata=self.metadata)
         except grpc.RpcError as error:
@@ -106,26 +106,25 @@ class Client:
                 theirs = ssl.DER_cert_to_PEM_cert(secure.getpeercert(binary_form=True) or b"")
         except OSError as error:
             if self._certificate is not None and getattr(error, "reason", "") == "WRONG_VERSION_NUMBER":
-                return f"does not use credentials, so it cannot prove itself. Leave out --credentials and {VARIABLE}."
+                return f"does not use credentials, so it is unverified. Leave out --credentials and {VARIABLE}."
             return None
         if self._certificate is None:
             return f"needs credentials. Pass its actor.json or reader.json with --credentials or {VARIABLE}."
         if theirs.split() != self._certificate.split():
-            return (
-                "has other credentials than these. Use a file from the same `greenroom credentials` folder as its own."
-            )
+            return "has other credentials than these. Use a file from the `greenroom credentials` folder that it uses."
         return None
 
 
 def retry_pauses() -> Iterator[float]:
-    """They grow, and each is random, so that clients which lost a learner together do not come back together."""
-    rng, longest = random.Random(), RETRY_SECONDS
+    """Exponential back-off with jitter, so that clients which lost a learner together do not return together."""
+    rng = random.Random()
+    longest = RETRY_SECONDS
     while True:
         yield rng.uniform(longest / 4, longest)
         longest = min(1.5 * longest, LONGEST_RETRY_SECONDS)
 
 
-def insist(
+def call_until_answered(
     learner: str,
     credentials: Credentials | None,
     call: Callable[[Client], T],

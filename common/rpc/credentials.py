@@ -1,4 +1,4 @@
-"""Credentials files: what proves a learner to its clients, and them to it."""
+"""Credentials files: the certificate that authenticates a learner, and the tokens that authenticate its clients."""
 
 import os
 from pathlib import Path
@@ -29,13 +29,13 @@ class Credentials(Record):
     reader_token: Token | None = Field(default=None, repr=False)
 
     @model_validator(mode="after")
-    def _is_whole(self) -> "Credentials":
+    def _has_private_key(self) -> "Credentials":
         if self.role == "learner" and self.certificate is not None and not self.private_key:
             raise ValueError("a learner's certificate needs its private key")
         return self
 
     def for_role(self, role: Literal["actor", "reader"]) -> "Credentials":
-        """What the learner hands to others."""
+        """The credentials that go into an actor's or a reader's file."""
         token = self.token if role == "actor" else self.reader_token or ""
         return Credentials(role=role, token=token, certificate=self.certificate)
 
@@ -44,18 +44,18 @@ class Credentials(Record):
 
 
 def read_credentials(path: Path) -> Credentials:
-    cure = "Name one of the files that `greenroom credentials DIR` writes."
+    advice = "Name one of the files that `greenroom credentials DIR` writes."
     try:
         with path.expanduser().open("rb") as file:
             data = file.read(MAX_FILE_BYTES)
         return Credentials.parse(data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
     except OSError as error:
-        raise UsageError(f"Cannot read the credentials {path}: {error.strerror}. {cure}") from None
+        raise UsageError(f"Cannot read the credentials {path}: {error.strerror}. {advice}") from None
     except (MalformedError, UnicodeDecodeError):  # whose message could quote a secret
-        raise UsageError(f"{path} is not a credentials file that this greenroom can read. {cure}") from None
+        raise UsageError(f"{path} is not a credentials file that this greenroom can read. {advice}") from None
 
 
 def presented(path: str | os.PathLike[str] | None) -> Credentials | None:
-    """Those in the file that the user named, or else in the one that the environment names."""
+    """The credentials in the file that the user named, or else in that of $GREENROOM_CREDENTIALS."""
     chosen = path or os.environ.get(VARIABLE)
     return read_credentials(Path(chosen)) if chosen else None

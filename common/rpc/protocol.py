@@ -4,7 +4,7 @@ import time
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 from greenroom.common.errors import MalformedError
 from greenroom.proto.control_pb2 import SnapshotPart
@@ -57,30 +57,23 @@ class Published:
     @cached_property
     def parts(self) -> list[bytes]:
         """Serialised `SnapshotPart`s."""
-        checksum, size = zlib.crc32(self.data), len(self.data)
-        return [
-            SnapshotPart(
-                run_id=self.run_id,
-                version=self.version,
-                total_bytes=size,
-                checksum=checksum,
-                data=self.data[offset : offset + PART_BYTES],
-            ).SerializeToString()
-            for offset in range(0, size, PART_BYTES)
-        ]
+        size = len(self.data)
+        part = partial(SnapshotPart, run_id=self.run_id, version=self.version, total_bytes=size)
+        checksum = zlib.crc32(self.data)
+        pieces = (self.data[offset : offset + PART_BYTES] for offset in range(0, size, PART_BYTES))
+        return [part(checksum=checksum, data=piece).SerializeToString() for piece in pieces]
 
 
 def assemble(parts: Iterable[SnapshotPart]) -> Iterator[Published]:
     """The whole snapshots in a stream of parts."""
     pieces: list[bytes] = []
-    size, published_at = 0, 0.0
+    size = 0
+    published_at = 0.0
     for part in parts:
         if not pieces:
             published_at = time.monotonic() - part.age_seconds
         if part.total_bytes > MAX_SNAPSHOT_BYTES:
-            raise MalformedError(
-                f"a snapshot of {part.total_bytes:,} bytes is past the limit of {MAX_SNAPSHOT_BYTES:,}"
-            )
+            raise MalformedError(f"a snapshot has {part.total_bytes:,} bytes, past the limit of {MAX_SNAPSHOT_BYTES:,}")
         pieces.append(part.data)
         size += len(pieces[-1])
         if size >= part.total_bytes:
@@ -88,4 +81,5 @@ def assemble(parts: Iterable[SnapshotPart]) -> Iterator[Published]:
             if size != part.total_bytes or zlib.crc32(data) != part.checksum:
                 raise MalformedError(f"snapshot {part.version} does not match its checksum")
             yield Published(part.run_id, part.version, data, published_at)
-            pieces, size = [], 0
+            pieces = []
+            size = 0

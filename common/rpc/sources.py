@@ -12,11 +12,13 @@ from greenroom.common.rpc.protocol import MAX_SNAPSHOT_BYTES
 from greenroom.common.snapshots import Snapshot, SnapshotInfo
 
 Source = str | os.PathLike[str]
+_ADVICE = "Name a run folder, a policy file or a learner's HOST:PORT."
 
 
 def find_snapshot(source: str, which: str, allow_imports: bool, credentials: Source | None) -> tuple[Snapshot, bool]:
     """The snapshot, and whether the env that it names may be imported: a run folder is taken to be the user's own."""
-    path, best = Path(source).expanduser(), run_files.is_best(which)
+    path = Path(source).expanduser()
+    best = run_files.is_best(which)
     try:
         is_live = is_address(source) or (find_learner(source) and not (path / run_files.POLICIES["last"]).exists())
         snapshot = Snapshot.decode(_download(source, best, credentials) if is_live else _read(path, which))
@@ -39,17 +41,14 @@ def _read(path: Path, which: str) -> bytes:
     if path.is_dir():
         saved = [file for name in (which, "last") if (file := path / run_files.POLICIES[name]).exists()]
         if not saved:
-            raise UsageError(
-                f"There is no policy in {path}. Name a run folder, a policy file or a learner's HOST:PORT."
-            )
+            raise UsageError(f"There is no policy in {path}. {_ADVICE}")
         path = saved[0]
     try:
         if path.stat().st_size > MAX_SNAPSHOT_BYTES or not path.is_file():
             raise MalformedError(f"it is not a file of at most {MAX_SNAPSHOT_BYTES:,} bytes")
         return path.read_bytes()
     except OSError as error:
-        cure = "Name a run folder, a policy file or a learner's HOST:PORT."
-        raise UsageError(f"Cannot read {path}: {error.strerror}. {cure}") from None
+        raise UsageError(f"Cannot read {path}: {error.strerror}. {_ADVICE}") from None
 
 
 def _download(learner: str, best: bool, credentials: Source | None) -> bytes:

@@ -1,4 +1,4 @@
-"""Keeping a run's newest snapshot at hand."""
+"""A background subscription to a run's newest snapshot."""
 
 import threading
 from collections.abc import Callable
@@ -38,7 +38,8 @@ class Subscriber(Generic[T]):
         self.connected = self.run_finished = False
         self.problem: GreenroomError | None = None
         """Why the stream is broken."""
-        self._changed, self._closed = threading.Condition(), threading.Event()
+        self._changed = threading.Condition()
+        self._closed = threading.Event()
         self._stream: Any = None
         self._thread = threading.Thread(target=self._watch, name="snapshots", daemon=True)
         self._thread.start()
@@ -63,9 +64,10 @@ class Subscriber(Generic[T]):
             self._thread.join(wait_seconds)
 
     def _watch(self) -> None:
-        pause, pauses = 0.0, retry_pauses()
-        while not self._closed.wait(pause):
-            before, problem = self.version, None
+        pauses = retry_pauses()
+        while not self._closed.is_set():
+            before = self.version
+            problem = None
             try:
                 self._catch_up()
             except GreenroomError as error:
@@ -75,11 +77,12 @@ class Subscriber(Generic[T]):
             except Exception as error:  # from the code of an encoder
                 problem = UsageError(f"Cannot build the learner's policy: {error!r}.")
             with self._changed:
-                self.connected, self.problem = False, problem
+                self.connected = False
+                self.problem = problem
                 self.run_finished |= problem is None
                 self._changed.notify_all()
             pauses = pauses if self.version == before else retry_pauses()
-            pause = next(pauses)
+            self._closed.wait(next(pauses))
 
     def _catch_up(self) -> None:
         """Returns when the run has finished, and raises if it has not and no learner answers."""
@@ -114,7 +117,8 @@ class Subscriber(Generic[T]):
             self._stream = stream = client.run.WatchSnapshots(self._request, metadata=client.metadata)
         try:
             if any(key == "greenroom-run" for key, _ in stream.initial_metadata() or ()):
-                self.connected, self.problem = True, None
+                self.connected = True
+                self.problem = None
             for published in assemble(stream):
                 if self._request.run_id not in ("", published.run_id):
                     raise MalformedError("it belongs to another run")

@@ -1,4 +1,4 @@
-"""Writing a file so that no reader, crash or power cut ever finds a part of it."""
+"""Atomic, durable writes: a reader, a crash or a power cut finds the old file or the new one."""
 
 import errno
 import os
@@ -13,25 +13,25 @@ _UNSUPPORTED = (errno.EINVAL, errno.EBADF, errno.ENOSYS, errno.ENOTSUP, errno.EO
 
 
 @contextmanager
-def replacing(path: Path, aside: Path | None = None) -> Iterator[Path]:
-    """Gives a path to write to, which takes the place of `path` in one move if the block succeeds."""
-    aside = aside or path.with_name(f".{secrets.token_hex(4)}{path.suffix}")
+def replacing(path: Path, temporary: Path | None = None) -> Iterator[Path]:
+    """Gives a temporary path to write to, which atomically replaces `path` if the block succeeds."""
+    temporary = temporary or path.with_name(f".{secrets.token_hex(4)}{path.suffix}")
     try:
-        yield aside
-        sync_path(aside)
-        aside.replace(path)
+        yield temporary
+        sync_path(temporary)
+        temporary.replace(path)
         sync_path(path.parent)
     finally:
         with suppress(OSError):
-            aside.unlink()
+            temporary.unlink()
 
 
 @contextmanager
 def replacing_output(path: Path) -> Iterator[Path]:
     """The same for a file that the user has named."""
     try:
-        with replacing(output_path(path)) as aside:
-            yield aside
+        with replacing(output_path(path)) as temporary:
+            yield temporary
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror or error}.") from None
 

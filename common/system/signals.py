@@ -14,7 +14,7 @@ class Interrupted(KeyboardInterrupt):
 
 class StopRequest:
     number: int | None = None
-    """The first signal that came, if one has."""
+    """The first signal that was received, if any."""
     by_the_caller = False
 
     @property
@@ -24,11 +24,12 @@ class StopRequest:
 
 @contextmanager
 def stop_signals(patient: bool) -> Iterator[StopRequest]:
-    """Turn Ctrl-C, SIGTERM and a hang-up into `Interrupted`. If `patient`, the first is only noted in the request."""
+    """Turn Ctrl-C, SIGTERM and a hang-up into `Interrupted`. If `patient`, the first only sets the request."""
     request = StopRequest()
 
     def handle(number: int, frame: object) -> None:
-        first, request.number = request.number is None, request.number or number
+        first = request.number is None
+        request.number = request.number or number
         if not (first and patient):
             raise Interrupted(number)
 

@@ -21,7 +21,7 @@ class Stopwatch:
         return dict(self._seconds)
 
     def lap(self) -> dict[str, float]:
-        """The totals, which then start again."""
+        """Return the totals, and reset them."""
         totals = self.totals()
         self._seconds.clear()
         return totals

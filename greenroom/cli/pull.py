@@ -10,7 +10,7 @@ from greenroom.common.system.files import output_path, replacing_output
 from greenroom.display.live import echo
 from greenroom.inference.subscribe import watch
 
-LOOK_SECONDS = 0.5
+POLL_SECONDS = 0.5
 
 
 def pull_policy(
@@ -22,24 +22,26 @@ def pull_policy(
     credentials: Path | None,
     allow_imports: bool,
 ) -> None:
-    """Once or, with `every_seconds`, until the run has finished. A learner that stops is waited for."""
+    """Write the policy once or, with `every_seconds`, until the run has finished, waiting through restarts."""
     as_onnx = output_path(out).suffix.lower() == ".onnx"
     if as_onnx:
         require_extra("An ONNX file", "onnx")
     with closing(watch(learner, which, every_seconds or 0, timeout, credentials, lambda x: x)) as subscriber:
-        written, said = -1, None
+        written = -1
+        last_problem = ""
         while True:
             was_finished = subscriber.run_finished
-            if published := subscriber.wait_for(written + 1, LOOK_SECONDS):
+            if published := subscriber.wait_for(written + 1, POLL_SECONDS):
                 content = _onnx(published, allow_imports) if as_onnx else published.data
                 with replacing_output(out) as aside:
                     aside.write_bytes(content)
                 echo(f"Wrote version {published.version:,} to {out}.")
-                written, said = published.version, None
+                written = published.version
+                last_problem = ""
             if every_seconds is None or (was_finished and written >= subscriber.version):
                 return
-            if (problem := subscriber.problem) is not None and str(problem) != said and not subscriber.run_finished:
-                said = str(problem)
+            if (problem := subscriber.problem) and str(problem) != last_problem and not subscriber.run_finished:
+                last_problem = str(problem)
                 echo(f"{problem} Keeping version {written:,} meanwhile.")
 
 

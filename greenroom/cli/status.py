@@ -1,4 +1,4 @@
-"""Asking a learner for its status, again and again."""
+"""Polling a learner's status."""
 
 import time
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from greenroom.common.errors import RunError, UsageError
 from greenroom.common.rpc.addresses import find_learner
-from greenroom.common.rpc.client import Client, insist
+from greenroom.common.rpc.client import Client, call_until_answered
 from greenroom.common.rpc.credentials import presented
 from greenroom.proto.control_pb2 import Status, StatusRequest
 
@@ -14,13 +14,13 @@ POLL_SECONDS = 1.0
 
 
 def statuses(learner: str, credentials: Path | None) -> Iterator[Status]:
-    """Up to the run's last. The first must come at once; after it, a learner that is away is waited for."""
+    """One a second until the run ends. The first call must succeed; after that, it waits through restarts."""
     if find_learner(learner) is None:
         if not Path(learner).expanduser().is_dir():
             raise UsageError(f"{learner!r} is neither HOST:PORT nor a run folder.")
         raise RunError(f"No learner is running in {learner}. If its run has ended, see summary.json there.")
-    shown = presented(credentials)
-    client = Client.find(learner, shown)
+    own_credentials = presented(credentials)
+    client = Client.find(learner, own_credentials)
     try:
         status = client.status()
         while status.status not in ("finished", "failed"):
@@ -29,7 +29,7 @@ def statuses(learner: str, credentials: Path | None) -> Iterator[Status]:
                 status = _next_status(client)
             except RunError:
                 client.close()
-                client, status = insist(learner, shown, Client.status, None)
+                client, status = call_until_answered(learner, own_credentials, Client.status, None)
         yield status
     finally:
         client.close()

@@ -1,4 +1,4 @@
-"""Watching a learner's snapshots on behalf of a user, who should hear why none comes."""
+"""Subscribing to a learner's snapshots for `follow` and `pull`, with an explanation if none arrives."""
 
 import json
 import math
@@ -64,19 +64,19 @@ def watch(
         best=run_files.is_best(which),
         min_interval_seconds=seconds("The interval", min_interval, LONGEST_INTERVAL_SECONDS),
     )
-    timeout, shown = None if timeout is None else seconds("The time-out", timeout), presented(credentials)
+    timeout = None if timeout is None else seconds("The time-out", timeout)
+    own_credentials = presented(credentials)
     if not is_address(learner) and Path(learner).expanduser().is_file():
         raise UsageError(f"{learner} is a file, which does not change. Name a learner's HOST:PORT or its run folder.")
     if "://" in learner:
         raise UsageError(f"Write a learner's address as HOST:PORT, and not as a URL like {learner}.")
     saved = (lambda: None) if is_address(learner) else SavedPolicy(Path(learner).expanduser().absolute(), which)
-    subscriber = Subscriber(lambda: Client.find(learner, shown), request, prepare, saved)
+    subscriber = Subscriber(lambda: Client.find(learner, own_credentials), request, prepare, saved)
     try:
-        if subscriber.wait_for(
-            0, timeout, lambda: subscriber.run_finished or isinstance(subscriber.problem, UsageError)
-        ):
-            return subscriber
-        raise _why_none_came(subscriber, learner, request.best, timeout)
+        subscriber.wait_for(0, timeout, lambda: subscriber.run_finished or isinstance(subscriber.problem, UsageError))
+        if subscriber.newest is None:
+            raise _why_none_came(subscriber, learner, request.best, timeout)
+        return subscriber
     except BaseException:
         subscriber.close()
         raise

@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 
 from greenroom.actor.messages import ActorConfig
 from greenroom.common.errors import GreenroomError, RunError, UsageError, printable
-from greenroom.common.rpc.client import Client, insist
+from greenroom.common.rpc.client import Client, call_until_answered
 from greenroom.common.rpc.protocol import MAX_ERROR_LENGTH
 from greenroom.common.system.logs import throttled
 from greenroom.launch.health import HealthFile
@@ -17,24 +17,24 @@ from greenroom.proto import control_pb2 as control
 
 log = logging.getLogger(__name__)
 
-LOOK_SECONDS = 0.1
-LAST_WORD_SECONDS = 1.0
+POLL_SECONDS = 0.1
+FINAL_CALL_SECONDS = 1.0
 
 
-def act(orders: ActorConfig, processes: int) -> None:
-    """Return when the run has finished. An actor's process may be building an env then, so this one listens too."""
+def act(config: ActorConfig, processes: int) -> None:
+    """Return when the run has finished. This process waits for that itself, since an actor may be busy in its env."""
     ending: Future[control.Status] = Future()
-    threading.Thread(target=_wait_for_end, args=(orders, ending), daemon=True).start()
-    pulse = HealthFile()
+    threading.Thread(target=_wait_for_end, args=(config, ending), daemon=True).start()
+    health_file = HealthFile()
 
     def on_death(death: Death) -> None:
         actor_id, error, about_env, final = death
         bad_input = isinstance(error, UsageError)
-        is_news = final and about_env and not (bad_input and (orders.env or orders.env_args))  # or it is its own
-        leaving = control.LeaveRequest(actor_id=actor_id, error=str(error) if is_news else "", bad_input=bad_input)
-        leaving.died = True
-        with suppress(GreenroomError), Client.find(orders.learner, orders.credentials) as client:
-            client.call(client.actors.Leave, leaving, LAST_WORD_SECONDS)
+        is_own_mistake = bad_input and (config.env or config.env_args)  # such as a wrong --env, which is not the run's
+        run_error = str(error) if final and about_env and not is_own_mistake else ""
+        leaving = control.LeaveRequest(actor_id=actor_id, error=run_error, bad_input=bad_input, died=True)
+        with suppress(GreenroomError), Client.find(config.learner, config.credentials) as client:
+            client.call(client.actors.Leave, leaving, FINAL_CALL_SECONDS)
         if final and supervisor.is_idle:
             raise error
         text = f"{error}\n{'Going on without it.' if final else 'Starting it again.'}"
@@ -42,25 +42,25 @@ def act(orders: ActorConfig, processes: int) -> None:
 
     with closing(Supervisor()) as supervisor:
         supervisor.start(processes)
-        supervisor.order(orders)
+        supervisor.order(config)
         while not supervisor.is_idle and not ending.done():
             supervisor.look(on_death)
-            pulse()
-            time.sleep(LOOK_SECONDS)
+            health_file()
+            time.sleep(POLL_SECONDS)
     with suppress(TimeoutError):
-        if (status := ending.result(LAST_WORD_SECONDS)).status == "failed":
+        if (status := ending.result(FINAL_CALL_SECONDS)).status == "failed":
             kind = UsageError if status.bad_input else RunError
             raise kind(f"The run has failed. {printable(status.error, MAX_ERROR_LENGTH, lines=True)}")
     log.info("The run is over.")
 
 
-def _wait_for_end(orders: ActorConfig, ending: Future[control.Status]) -> None:
+def _wait_for_end(config: ActorConfig, ending: Future[control.Status]) -> None:
     def wait(client: Client) -> control.Status:
         status: control.Status = client.call(client.run.WaitForEnd, control.StatusRequest(), None)
         return status
 
     try:
-        client, status = insist(orders.learner, orders.credentials, wait, None)
+        client, status = call_until_answered(config.learner, config.credentials, wait, None)
     except UsageError as error:
         ending.set_exception(error)
     else:

@@ -12,7 +12,7 @@ VALID_DAYS = 3650
 
 
 def run_token() -> Credentials:
-    """What keeps other users of this machine out of a run on loopback."""
+    """A token that keeps other users of this machine out of a run on loopback."""
     return Credentials(role="learner", token=secrets.token_urlsafe(32))
 
 
@@ -42,7 +42,8 @@ def _new_learner() -> Credentials:
     from cryptography.hazmat.primitives import hashes, serialization
     from cryptography.hazmat.primitives.asymmetric import ec
 
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
+    key = ec.generate_private_key(ec.SECP256R1())
+    now = datetime.datetime.now(datetime.UTC)
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, CERTIFICATE_NAME)])
     certificate = (
         x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number())

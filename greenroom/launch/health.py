@@ -1,4 +1,4 @@
-"""A sign of life for a container's health check, which then needs no port, credentials or Python of its own."""
+"""A heartbeat file for a container's health check, which then needs no port, credentials or Python of its own."""
 
 import os
 import time
@@ -13,10 +13,11 @@ class HealthFile:
     """Call it from a main loop. It touches the file that the environment names, if it names one."""
 
     def __init__(self) -> None:
-        self._path, self._due = os.environ.get(VARIABLE), 0.0
+        self._path = os.environ.get(VARIABLE)
+        self._due = 0.0
 
     def __call__(self) -> None:
         if self._path and time.monotonic() >= self._due:
             self._due = time.monotonic() + BEAT_SECONDS
-            with suppress(OSError):  # the check fails, which says it better than a crash
+            with suppress(OSError):  # the health check will fail instead
                 Path(self._path).touch()

@@ -34,7 +34,7 @@ class ControlServer:
 
     def __init__(
         self,
-        learner: Coordinator,
+        coordinator: Coordinator,
         mailbox: Mailbox,
         bind: Address,
         credentials: Credentials | None,
@@ -42,10 +42,13 @@ class ControlServer:
     ) -> None:
         """`data` says how to reach the data socket, and is added to every admission."""
         _check_free(bind)
-        self._learner, self._mailbox, self._credentials, self._data = learner, mailbox, credentials, data
+        self._coordinator = coordinator
+        self._mailbox = mailbox
+        self._credentials = credentials
+        self._data = data
         self._ending: control.Status | None = None
-        self._ended = asyncio.Event()
-        self._latest, self._best, self._stopping = Topic(), Topic(), asyncio.Event()
+        self._ended, self._stopping = asyncio.Event(), asyncio.Event()
+        self._latest, self._best = Topic(), Topic()
         self._actors: WeakValueDictionary[str, Reader] = WeakValueDictionary()
         port: Future[int] = Future()
         self._thread = threading.Thread(target=lambda: asyncio.run(self._serve(bind, port)), name="grpc", daemon=True)
@@ -59,8 +62,8 @@ class ControlServer:
     def broadcast_best(self, snapshot: Published) -> None:
         self._loop.call_soon_threadsafe(self._best.announce, snapshot)
 
-    def hurry(self, actor_ids: list[str]) -> None:
-        """These actors have been given a credit."""
+    def notify_credited(self, actor_ids: list[str]) -> None:
+        """These actors have a new credit, so send them the newest snapshot now."""
         self._loop.call_soon_threadsafe(self._credit, actor_ids)
 
     def announce_end(self, status: control.Status) -> None:
@@ -73,21 +76,21 @@ class ControlServer:
 
     async def Join(self, request: control.JoinRequest, context: Context) -> control.Assignment:
         await self._authorize(context, acting=True)
-        return await self._ask(lambda: self._learner.join(request), context)
+        return await self._on_training_thread(lambda: self._coordinator.join(request), context)
 
     async def Admit(self, request: control.AdmitRequest, context: Context) -> control.Admission:
         await self._authorize(context, acting=True)
-        admission = await self._ask(lambda: self._learner.admit(request, time.monotonic()), context)
+        admission = await self._on_training_thread(lambda: self._coordinator.admit(request, time.monotonic()), context)
         admission.MergeFrom(self._data)
         return admission
 
     async def Leave(self, request: control.LeaveRequest, context: Context) -> control.LeaveReply:
         await self._authorize(context, acting=True)
-        return await self._ask(lambda: self._learner.leave(request), context)
+        return await self._on_training_thread(lambda: self._coordinator.leave(request), context)
 
     async def GetStatus(self, request: control.StatusRequest, context: Context) -> control.Status:
         await self._authorize(context)
-        return self._ending or await self._ask(self._learner.status, context)
+        return self._ending or await self._on_training_thread(self._coordinator.status, context)
 
     async def WaitForEnd(self, request: control.StatusRequest, context: Context) -> control.Status:
         await self._authorize(context)
@@ -98,8 +101,10 @@ class ControlServer:
 
     async def GetSnapshot(self, request: control.SnapshotRequest, context: Context) -> AsyncIterator[bytes]:
         await self._authorize(context)
-        run = self._learner.run
-        snapshot = await self._ask(lambda: run.held(request.version, request.best), context) if run else None
+        run = self._coordinator.run
+        snapshot = (
+            await self._on_training_thread(lambda: run.held(request.version, request.best), context) if run else None
+        )
         if snapshot is None:
             await context.abort(grpc.StatusCode.NOT_FOUND, "The learner holds no such snapshot.")
         for part in parts_with_age(snapshot):
@@ -107,9 +112,9 @@ class ControlServer:
 
     async def WatchSnapshots(self, request: control.WatchRequest, context: Context) -> AsyncIterator[bytes]:
         await self._authorize(context)
-        if request.run_id not in ("", self._learner.run_id):
+        if request.run_id not in ("", self._coordinator.run_id):
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, "The learner there has begun another run.")
-        await context.send_initial_metadata([("greenroom-run", self._learner.run_id)])
+        await context.send_initial_metadata([("greenroom-run", self._coordinator.run_id)])
         reader = Reader(request.min_interval_seconds)
         if request.actor_id:
             await self._authorize(context, acting=True)
@@ -123,25 +128,19 @@ class ControlServer:
         own = self._credentials
         if own is None:
             return
-        shown = next((str(value) for key, value in context.invocation_metadata() or () if key == "authorization"), "")
+        header = next((str(value) for key, value in context.invocation_metadata() or () if key == "authorization"), "")
         is_actor, is_reader = (
-            token is not None and hmac.compare_digest(shown.encode(), f"Bearer {token}".encode())
+            token is not None and hmac.compare_digest(header.encode(), f"Bearer {token}".encode())
             for token in (own.token, own.reader_token)
         )
         if is_reader and acting:
             await context.abort(grpc.StatusCode.PERMISSION_DENIED, "These credentials are read-only. Use actor.json.")
         if not (is_actor or is_reader):
-            problem = (
-                "These are the wrong credentials for this learner." if shown else "This learner needs credentials."
-            )
-            cure = (
-                "Use a file that was made with its own."
-                if own.certificate
-                else "Name its run folder, which holds its token."
-            )
-            await context.abort(grpc.StatusCode.UNAUTHENTICATED, f"{problem} {cure}")
+            problem = "These are the wrong credentials for this learner" if header else "This learner needs credentials"
+            advice = "Use a file made with its own" if own.certificate else "Name its run folder, which holds its token"
+            await context.abort(grpc.StatusCode.UNAUTHENTICATED, f"{problem}. {advice}.")
 
-    async def _ask(self, call: Callable[[], T], context: Context) -> T:
+    async def _on_training_thread(self, call: Callable[[], T], context: Context) -> T:
         try:
             return await asyncio.wrap_future(self._mailbox.post(call))
         except UsageError as error:
@@ -159,13 +158,13 @@ class ControlServer:
 
     def _run_service(self) -> grpc.GenericRpcHandler:
         """The generated registration would serialise a snapshot's parts anew for every reader."""
-        one, many = grpc.unary_unary_rpc_method_handler, grpc.unary_stream_rpc_method_handler
+        unary, streaming = grpc.unary_unary_rpc_method_handler, grpc.unary_stream_rpc_method_handler
         status = (control.StatusRequest.FromString, control.Status.SerializeToString)
         handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
-            "GetStatus": one(self.GetStatus, *status),
-            "WaitForEnd": one(self.WaitForEnd, *status),
-            "GetSnapshot": many(self.GetSnapshot, control.SnapshotRequest.FromString),
-            "WatchSnapshots": many(self.WatchSnapshots, control.WatchRequest.FromString),
+            "GetStatus": unary(self.GetStatus, *status),
+            "WaitForEnd": unary(self.WaitForEnd, *status),
+            "GetSnapshot": streaming(self.GetSnapshot, control.SnapshotRequest.FromString),
+            "WatchSnapshots": streaming(self.WatchSnapshots, control.WatchRequest.FromString),
         }
         return grpc.method_handlers_generic_handler("greenroom.v1.Run", handlers)
 
@@ -174,7 +173,8 @@ class ControlServer:
         server = grpc.aio.server(options=SERVER_OPTIONS)
         server.add_generic_rpc_handlers([self._run_service()])
         services.add_ActorsServicer_to_server(self, server)
-        names, checks = [x.full_name for x in control.DESCRIPTOR.services_by_name.values()], health.aio.HealthServicer()
+        names = [x.full_name for x in control.DESCRIPTOR.services_by_name.values()]
+        checks = health.aio.HealthServicer()
         for name in names:
             await checks.set(name, health_pb2.HealthCheckResponse.SERVING)
         health_pb2_grpc.add_HealthServicer_to_server(checks, server)
@@ -182,9 +182,7 @@ class ControlServer:
         try:
             bound = _listen(server, bind, self._credentials)
         except RuntimeError:
-            port.set_exception(
-                UsageError(f"Cannot listen on {bind}. Check --bind, and that any credentials are whole.")
-            )
+            port.set_exception(UsageError(f"Cannot listen on {bind}. Check --bind, and that credentials are intact."))
             return
         await server.start()
         port.set_result(bound)

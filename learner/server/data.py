@@ -23,17 +23,15 @@ MESSAGES_PER_TURN = 4096  # more than the largest fleet has under way, and a flo
 class DataSocket:
     """An actor is known by the id in its headers. Its route changes whenever it makes a new socket."""
 
-    def __init__(self, learner: Coordinator, bind: Address, encrypted: bool) -> None:
-        self._learner = learner
+    def __init__(self, coordinator: Coordinator, bind: Address, encrypted: bool) -> None:
+        self._coordinator = coordinator
         self._routes: dict[str, bytes] = {}
         self._context = zmq.Context()
         self.socket: zmq.Socket[bytes] = self._context.socket(zmq.ROUTER)
         self.socket.linger = 200
         self.socket.maxmsgsize = MAX_CHUNK_BYTES
-        self.socket.sndhwm = self.socket.rcvhwm = (
-            16  # for each actor, who has two chunks out and needs only the last reply
-        )
-        self._doorman: ThreadAuthenticator | None = None
+        self.socket.sndhwm = self.socket.rcvhwm = 16  # for each actor, which has at most two chunks in flight
+        self._authenticator: ThreadAuthenticator | None = None
         self._keys = self._encrypt() if encrypted else None
         try:
             local = bind.bindable()
@@ -42,17 +40,17 @@ class DataSocket:
         except (zmq.ZMQError, OSError) as error:
             self.close()
             reason = str(error.strerror).partition(" (")[0].lower()
-            cure = "port with --data-port" if error.errno == zmq.EADDRINUSE else "host with --bind"
-            raise UsageError(f"Cannot listen for data on {bind}: {reason}. Choose another {cure}.") from None
+            advice = "port with --data-port" if error.errno == zmq.EADDRINUSE else "host with --bind"
+            raise UsageError(f"Cannot listen for data on {bind}: {reason}. Choose another {advice}.") from None
         port = int(self.socket.getsockopt_string(zmq.LAST_ENDPOINT).rpartition(":")[2])
-        self.directions = control.Admission(data_port=port, curve=self._keys)
+        self.connection_info = control.Admission(data_port=port, curve=self._keys)
 
     def callback(self, domain: str, key: bytes) -> bool:
         """The authenticator asks whether a client's key is the one that admissions hand out."""
         return self._keys is not None and key == self._keys.client_public
 
     def receive(self) -> None:
-        """Hand the learner everything that has come."""
+        """Give the coordinator every message that has arrived."""
         for _ in range(MESSAGES_PER_TURN):
             try:
                 route, head, *frames = self._next_message()
@@ -63,37 +61,37 @@ class DataSocket:
             except DecodeError:
                 header = None
             if header is None or not header.actor_id:
-                self._learner.refuse("an unknown sender", "its header cannot be read")
+                self._coordinator.refuse("an unknown sender", "its header cannot be read")
                 continue
-            member = None
-            with suppress(UsageError):  # the fleet is full, which Admit will tell it
-                member = self._learner.receive(header, [frame.buffer for frame in frames], time.monotonic())
-            if member is None:
-                self._send(route.bytes, data.Reply(rejoin=True, finished=self._learner.over))
+            actor = None
+            with suppress(UsageError):  # the pool is full, which its next Admit will report
+                actor = self._coordinator.receive(header, [frame.buffer for frame in frames], time.monotonic())
+            if actor is None:
+                self._send(route.bytes, data.Reply(rejoin=True, finished=self._coordinator.over))
             else:
-                self._routes[member.id] = route.bytes
+                self._routes[actor.id] = route.bytes
 
     def reply(self) -> None:
-        """Tell each actor whatever is new for it."""
-        live, over = self._learner.pool.live, self._learner.over
+        """Send each actor its new acknowledgement and jobs, if it has any."""
+        live = self._coordinator.pool.live
+        over = self._coordinator.over
         if len(self._routes) > len(live):
             self._routes = {actor_id: route for actor_id, route in self._routes.items() if actor_id in live}
         for actor_id, route in self._routes.items():
-            member = live.get(actor_id)
-            if member is not None and (member.needs_reply or over):
-                member.needs_reply = False
-                self._send(
-                    route, data.Reply(acknowledged=member.acknowledged, finished=True) if over else member.reply()
-                )
+            actor = live.get(actor_id)
+            if actor is not None and (actor.needs_reply or over):
+                actor.needs_reply = False
+                reply = data.Reply(acknowledged=actor.acknowledged, finished=True) if over else actor.reply()
+                self._send(route, reply)
 
     def close(self) -> None:
         self.socket.close()
-        if self._doorman is not None:
-            self._doorman.stop()
+        if self._authenticator is not None:
+            self._authenticator.stop()
         self._context.term()
 
     def _next_message(self) -> list[zmq.Frame]:
-        """`recv_multipart` asks the socket after each frame whether more follow, which each frame knows."""
+        """Faster than `recv_multipart`, which queries the socket after each frame."""
         frames = [self.socket.recv(zmq.NOBLOCK, copy=False)]
         while frames[-1].more:
             frames.append(self.socket.recv(copy=False))
@@ -102,10 +100,10 @@ class DataSocket:
     def _encrypt(self) -> control.CurveKeys:
         """Without an authenticator, started before the bind, CURVE admits anyone who knows the public key."""
         (public, secret), (client_public, client_secret) = zmq.curve_keypair(), zmq.curve_keypair()
-        self._doorman = ThreadAuthenticator(self._context)
-        self._doorman.log.addHandler(logging.NullHandler())
-        self._doorman.start()
-        self._doorman.configure_curve_callback("*", self)
+        self._authenticator = ThreadAuthenticator(self._context)
+        self._authenticator.log.addHandler(logging.NullHandler())
+        self._authenticator.start()
+        self._authenticator.configure_curve_callback("*", self)
         self.socket.curve_secretkey, self.socket.curve_server = secret, True
         return control.CurveKeys(server_public=public, client_public=client_public, client_secret=client_secret)
 

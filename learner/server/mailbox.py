@@ -1,4 +1,4 @@
-"""How other threads get the training thread to do something for them."""
+"""A queue of calls that other threads want made on the training thread."""
 
 import socket
 from collections import deque
@@ -17,24 +17,24 @@ class Mailbox:
 
     def __init__(self) -> None:
         self._calls: deque[tuple[Callable[[], Any], Future[Any]]] = deque()
-        self._bell, self._button = socket.socketpair()
-        self._bell.setblocking(False)
-        self._button.setblocking(False)
+        self._wakeup_reader, self._wakeup_writer = socket.socketpair()
+        self._wakeup_reader.setblocking(False)
+        self._wakeup_writer.setblocking(False)
 
     def fileno(self) -> int:
-        return self._bell.fileno()
+        return self._wakeup_reader.fileno()
 
     def post(self, call: Callable[[], T]) -> Future[T]:
         future: Future[T] = Future()
         self._calls.append((call, future))
-        with suppress(OSError):  # it is ringing already, or the learner has gone
-            self._button.send(b"!")
+        with suppress(OSError):  # a wake-up is already pending, or the mailbox is closed
+            self._wakeup_writer.send(b"!")
         return future
 
     def serve(self) -> None:
         """Make the waiting calls. A `UsageError` goes to the caller, and any other error is the learner's own."""
         with suppress(BlockingIOError):
-            self._bell.recv(4096)
+            self._wakeup_reader.recv(4096)
         while self._calls:
             call, future = self._calls.popleft()
             if future.set_running_or_notify_cancel():
@@ -44,5 +44,5 @@ class Mailbox:
                     future.set_exception(error)
 
     def close(self) -> None:
-        self._bell.close()
-        self._button.close()
+        self._wakeup_reader.close()
+        self._wakeup_writer.close()

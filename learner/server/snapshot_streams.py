@@ -13,10 +13,11 @@ SHORTEST_INTERVAL_SECONDS = 0.02
 
 
 class Reader:
-    """After each snapshot it pauses for its interval, unless it is hurried."""
+    """After each snapshot it pauses for its interval, unless a credit wakes it."""
 
     def __init__(self, interval_seconds: float) -> None:
-        self.interval_seconds, self.hurried = min(interval_seconds, LONGEST_INTERVAL_SECONDS), asyncio.Event()
+        self.interval_seconds = min(interval_seconds, LONGEST_INTERVAL_SECONDS)
+        self.woken = asyncio.Event()
         self._credited_at = time.monotonic()
 
     def credit(self) -> None:
@@ -25,16 +26,15 @@ class Reader:
         If every actor got every snapshot, the learner's traffic would grow with the square of their number.
         """
         before, self._credited_at = self._credited_at, time.monotonic()
-        half = (self._credited_at - before) / 2
-        half = max(half, self.interval_seconds / 2)  # two credits may come together
+        half = max(self._credited_at - before, self.interval_seconds) / 2  # two credits may come together
         self.interval_seconds = half if half > SHORTEST_INTERVAL_SECONDS else 0.0
-        self.hurried.set()
+        self.woken.set()
 
     async def pause(self) -> None:
         if self.interval_seconds > 0:
             with suppress(TimeoutError):
                 async with asyncio.timeout(self.interval_seconds):
-                    await self.hurried.wait()
+                    await self.woken.wait()
 
 
 class Topic:
@@ -43,7 +43,8 @@ class Topic:
     def __init__(self) -> None:
         self._latest: Published | None = None
         self._readers: set[Reader] = set()
-        self._changed, self._has_ended = asyncio.Event(), False
+        self._changed = asyncio.Event()
+        self._has_ended = False
 
     def announce(self, snapshot: Published) -> None:
         self._latest = snapshot
@@ -53,7 +54,7 @@ class Topic:
     def end(self) -> None:
         """Readers get the last snapshot, if they lack it, without waiting for their turn."""
         self._has_ended = True
-        for event in (self._changed, *(reader.hurried for reader in self._readers)):
+        for event in (self._changed, *(reader.woken for reader in self._readers)):
             event.set()
 
     async def read(self, reader: Reader) -> AsyncIterator[bytes]:
@@ -65,7 +66,7 @@ class Topic:
                     await self._changed.wait()
                     continue
                 sent = self._latest
-                reader.hurried.clear()
+                reader.woken.clear()
                 for part in parts_with_age(sent):
                     yield part
                 if not self._has_ended:

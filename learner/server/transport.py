@@ -27,10 +27,11 @@ class SocketTransport:
             self._mailbox = cleanup.enter_context(closing(Mailbox()))
             self._data = DataSocket(coordinator, Address(bind.host, data_port), credentials is not None)
             cleanup.callback(self._data.close)
-            self.control = ControlServer(coordinator, self._mailbox, bind, credentials, self._data.directions)
+            self.control = ControlServer(coordinator, self._mailbox, bind, credentials, self._data.connection_info)
             cleanup.callback(self.control.close)
             self.close = cleanup.pop_all().close
-        self.address, self.data_port = Address(bind.host, self.control.port), self._data.directions.data_port
+        self.address = Address(bind.host, self.control.port)
+        self.data_port = self._data.connection_info.data_port
         self._poller = zmq.Poller()
         self._poller.register(self._data.socket, zmq.POLLIN)
         self._poller.register(self._mailbox.fileno(), zmq.POLLIN)
@@ -58,5 +59,5 @@ class SocketTransport:
 
     def reply(self, credited: list[str]) -> None:
         if credited:
-            self.control.hurry(credited)
+            self.control.notify_credited(credited)
         self._data.reply()
