@@ -180,7 +180,14 @@ class JoinRequest(_message.Message):
     def __init__(self, protocol_version: _Optional[int] = ..., actor_id: _Optional[str] = ..., name: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Assignment(_message.Message):
-    __slots__ = ("finished", "run_id", "env", "env_args_json", "env_index", "seed", "env_timeout_seconds")
+    __slots__ = ("finished", "run_id", "env", "env_args_json", "env_index", "seed", "env_timeout_seconds", "eval_env_args_json", "wrappers_json", "images_json", "module_globals")
+    class ModuleGlobalsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
     FINISHED_FIELD_NUMBER: _ClassVar[int]
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     ENV_FIELD_NUMBER: _ClassVar[int]
@@ -188,6 +195,10 @@ class Assignment(_message.Message):
     ENV_INDEX_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     ENV_TIMEOUT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    EVAL_ENV_ARGS_JSON_FIELD_NUMBER: _ClassVar[int]
+    WRAPPERS_JSON_FIELD_NUMBER: _ClassVar[int]
+    IMAGES_JSON_FIELD_NUMBER: _ClassVar[int]
+    MODULE_GLOBALS_FIELD_NUMBER: _ClassVar[int]
     finished: bool
     run_id: str
     env: str
@@ -195,10 +206,14 @@ class Assignment(_message.Message):
     env_index: int
     seed: int
     env_timeout_seconds: float
-    def __init__(self, finished: bool = ..., run_id: _Optional[str] = ..., env: _Optional[str] = ..., env_args_json: _Optional[str] = ..., env_index: _Optional[int] = ..., seed: _Optional[int] = ..., env_timeout_seconds: _Optional[float] = ...) -> None: ...
+    eval_env_args_json: str
+    wrappers_json: str
+    images_json: str
+    module_globals: _containers.ScalarMap[str, int]
+    def __init__(self, finished: bool = ..., run_id: _Optional[str] = ..., env: _Optional[str] = ..., env_args_json: _Optional[str] = ..., env_index: _Optional[int] = ..., seed: _Optional[int] = ..., env_timeout_seconds: _Optional[float] = ..., eval_env_args_json: _Optional[str] = ..., wrappers_json: _Optional[str] = ..., images_json: _Optional[str] = ..., module_globals: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class AdmitRequest(_message.Message):
-    __slots__ = ("actor_id", "name", "run_id", "spaces_json", "envs", "acknowledged", "own_env", "env_fingerprint", "next_env_index")
+    __slots__ = ("actor_id", "name", "run_id", "spaces_json", "envs", "acknowledged", "own_env", "env_fingerprint", "next_env_index", "features")
     ACTOR_ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
@@ -208,6 +223,7 @@ class AdmitRequest(_message.Message):
     OWN_ENV_FIELD_NUMBER: _ClassVar[int]
     ENV_FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     NEXT_ENV_INDEX_FIELD_NUMBER: _ClassVar[int]
+    FEATURES_FIELD_NUMBER: _ClassVar[int]
     actor_id: str
     name: str
     run_id: str
@@ -217,10 +233,11 @@ class AdmitRequest(_message.Message):
     own_env: str
     env_fingerprint: int
     next_env_index: int
-    def __init__(self, actor_id: _Optional[str] = ..., name: _Optional[str] = ..., run_id: _Optional[str] = ..., spaces_json: _Optional[str] = ..., envs: _Optional[int] = ..., acknowledged: _Optional[int] = ..., own_env: _Optional[str] = ..., env_fingerprint: _Optional[int] = ..., next_env_index: _Optional[int] = ...) -> None: ...
+    features: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, actor_id: _Optional[str] = ..., name: _Optional[str] = ..., run_id: _Optional[str] = ..., spaces_json: _Optional[str] = ..., envs: _Optional[int] = ..., acknowledged: _Optional[int] = ..., own_env: _Optional[str] = ..., env_fingerprint: _Optional[int] = ..., next_env_index: _Optional[int] = ..., features: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Admission(_message.Message):
-    __slots__ = ("finished", "envs", "eval_envs", "next_env_index", "layout_json", "data_port", "curve", "env_settings", "vector_env")
+    __slots__ = ("finished", "envs", "eval_envs", "next_env_index", "layout_json", "data_port", "curve", "env_settings", "vector_env", "progress", "eval_return")
     FINISHED_FIELD_NUMBER: _ClassVar[int]
     ENVS_FIELD_NUMBER: _ClassVar[int]
     EVAL_ENVS_FIELD_NUMBER: _ClassVar[int]
@@ -230,6 +247,8 @@ class Admission(_message.Message):
     CURVE_FIELD_NUMBER: _ClassVar[int]
     ENV_SETTINGS_FIELD_NUMBER: _ClassVar[int]
     VECTOR_ENV_FIELD_NUMBER: _ClassVar[int]
+    PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    EVAL_RETURN_FIELD_NUMBER: _ClassVar[int]
     finished: bool
     envs: int
     eval_envs: int
@@ -239,7 +258,9 @@ class Admission(_message.Message):
     curve: CurveKeys
     env_settings: int
     vector_env: bool
-    def __init__(self, finished: bool = ..., envs: _Optional[int] = ..., eval_envs: _Optional[int] = ..., next_env_index: _Optional[int] = ..., layout_json: _Optional[str] = ..., data_port: _Optional[int] = ..., curve: _Optional[_Union[CurveKeys, _Mapping]] = ..., env_settings: _Optional[int] = ..., vector_env: bool = ...) -> None: ...
+    progress: float
+    eval_return: float
+    def __init__(self, finished: bool = ..., envs: _Optional[int] = ..., eval_envs: _Optional[int] = ..., next_env_index: _Optional[int] = ..., layout_json: _Optional[str] = ..., data_port: _Optional[int] = ..., curve: _Optional[_Union[CurveKeys, _Mapping]] = ..., env_settings: _Optional[int] = ..., vector_env: bool = ..., progress: _Optional[float] = ..., eval_return: _Optional[float] = ...) -> None: ...
 
 class CurveKeys(_message.Message):
     __slots__ = ("server_public", "client_public", "client_secret")

@@ -87,18 +87,22 @@ class Reply(_message.Message):
     def __init__(self, acknowledged: _Optional[int] = ..., credits: _Optional[_Iterable[_Union[Credit, _Mapping]]] = ..., evaluation: _Optional[_Union[EvaluationJob, _Mapping]] = ..., finished: bool = ..., rejoin: bool = ...) -> None: ...
 
 class Credit(_message.Message):
-    __slots__ = ("sequence", "columns", "min_version", "epsilon", "ladder")
+    __slots__ = ("sequence", "columns", "min_version", "epsilon", "ladder", "progress", "eval_return")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     MIN_VERSION_FIELD_NUMBER: _ClassVar[int]
     EPSILON_FIELD_NUMBER: _ClassVar[int]
     LADDER_FIELD_NUMBER: _ClassVar[int]
+    PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    EVAL_RETURN_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     columns: int
     min_version: int
     epsilon: float
     ladder: bool
-    def __init__(self, sequence: _Optional[int] = ..., columns: _Optional[int] = ..., min_version: _Optional[int] = ..., epsilon: _Optional[float] = ..., ladder: bool = ...) -> None: ...
+    progress: float
+    eval_return: float
+    def __init__(self, sequence: _Optional[int] = ..., columns: _Optional[int] = ..., min_version: _Optional[int] = ..., epsilon: _Optional[float] = ..., ladder: bool = ..., progress: _Optional[float] = ..., eval_return: _Optional[float] = ...) -> None: ...
 
 class EvaluationJob(_message.Message):
     __slots__ = ("version", "episodes", "max_steps", "seed", "longest_episode")
