@@ -13,6 +13,7 @@ from greenroom.actor.link.outbox import Outbox
 from greenroom.actor.messages import ActorConfig
 from greenroom.common.errors import GreenroomError, MalformedError, RunError
 from greenroom.common.rpc.client import RETRY_SECONDS, Client, call_until_answered
+from greenroom.common.rpc.features import FEATURES
 from greenroom.common.rpc.protocol import HEARTBEAT_SECONDS, PROTOCOL_VERSION, Published
 from greenroom.common.rpc.subscriber import Subscriber
 from greenroom.common.spaces import Arrays
@@ -50,8 +51,8 @@ class NetworkLink:
         return self._outbox.acknowledged
 
     def join(self) -> control.Assignment:
-        own = self._request
-        request = control.JoinRequest(protocol_version=PROTOCOL_VERSION, actor_id=own.actor_id, name=own.name)
+        request = control.JoinRequest(protocol_version=PROTOCOL_VERSION, features=FEATURES)
+        request.actor_id, request.name = self._request.actor_id, self._request.name
         assignment: control.Assignment = self._call_until_answered("Join", request)
         self._request.run_id = assignment.run_id
         return assignment
