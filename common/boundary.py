@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from greenroom.common.spaces import Actions, Array, Leaf
+from greenroom.common.spaces import Actions, Array, Leaf, Path
+from greenroom.common.spaces.actions import ActionLeaf, ActionNode, ActionTree
 
 MASK_KEY = "action_mask"
 
@@ -47,12 +48,52 @@ def _check_cast(array: Array, leaf: Leaf) -> None:
 
 
 def read_mask(mask: Any, actions: Actions) -> Array:
-    """A flat mask with one truth value per choice. A MultiDiscrete's may also come as one array per part."""
-    parts = mask if isinstance(mask, list | tuple) else [mask]
-    flat = np.concatenate([np.ravel(part) for part in parts] or [np.zeros(0)])
-    if flat.size != actions.choices or flat.dtype.kind not in "biuf":
-        raise MismatchError(f"the action mask should hold {actions.choices} truth values, but is {mask!r:.80}")
+    """A flat mask with one truth value per choice.
+
+    The env's may be flat too, in the order in which its space lists its parts, or mirror the action's dicts and tuples.
+    """
+    return _read_mask(mask, actions.root, "the action mask")
+
+
+def _read_mask(mask: Any, space: ActionTree, label: str) -> Array:
+    if isinstance(space, ActionLeaf):
+        return _truth_values(mask, space.choices, label)
+    given = _mask_parts(mask, space, label)
+    masks = [np.zeros(0, bool)]
+    for key, part in space.items():
+        if given.get(key) is None:
+            masks.append(np.ones(part.choices, bool))
+        elif isinstance(part, ActionNode) or part.counts:
+            masks.append(_read_mask(given[key], part, f"{label}[{key!r}]"))
+        elif not np.all(given[key]):
+            raise MismatchError(f"{label}[{key!r}] should be None, since a Box cannot be masked")
+    return np.concatenate(masks)
+
+
+def _mask_parts(mask: Any, space: ActionNode, label: str) -> Mapping[Any, Any]:
+    """The masks of a Dict's or a Tuple's parts, by key. A part without one has all its choices allowed."""
+    if isinstance(mask, Mapping):
+        for key in mask.keys() - set(space.keys):
+            raise MismatchError(f"{label} has the key {key!r}, and the action has {list(space.keys)}")
+        return mask
+    if isinstance(mask, list | tuple) and len(mask) == len(space.parts) and not all(map(np.isscalar, mask)):
+        return dict(zip(space.keys, mask, strict=True))
+    ends = np.cumsum([part.choices for part in space.parts], dtype=int)
+    return dict(zip(space.keys, np.split(_truth_values(mask, space.choices, label), ends), strict=False))
+
+
+def _truth_values(mask: Any, choices: int, label: str) -> Array:
+    flat = _flattened(mask)
+    if flat.size != choices or flat.dtype.kind not in "biuf":
+        raise MismatchError(f"{label} should hold {choices} truth values, but is {mask!r:.80}")
     return flat.astype(bool)
+
+
+def _flattened(mask: Any) -> Array:
+    """A MultiDiscrete's mask may come as one array for each element, in tuples that follow its shape."""
+    if isinstance(mask, list | tuple) and mask:
+        return np.concatenate([_flattened(part) for part in mask])
+    return np.ravel(mask)
 
 
 def allows_an_action(masks: Array, actions: Actions) -> Array:
@@ -63,31 +104,51 @@ def allows_an_action(masks: Array, actions: Actions) -> Array:
 
 def random_action(actions: Actions, mask: Array | None, rng: np.random.Generator) -> Array:
     """A uniformly random action that the mask allows: flat, in the env's units, as `ActionCaster` takes it."""
-    if actions.continuous:
-        return rng.uniform(*actions.working_range())
     scores = (1 + rng.random(actions.choices)) * (True if mask is None else mask)
-    choices = [part.argmax() for part in np.split(scores, np.cumsum(actions.counts)[:-1])]
-    return np.asarray(np.add(choices, actions.starts)).reshape(actions.flat_shape)
+    choices = [part.argmax() for part in np.split(scores, np.cumsum(actions.counts, dtype=int))[:-1]]
+    action = np.add(choices, actions.starts)
+    if actions.continuous:
+        action = np.concatenate([action, rng.uniform(*actions.working_range())])
+    return np.asarray(action).reshape(actions.flat_shape)
 
 
 class ActionCaster:
-    """Gives `[B, ...]` scaled actions the type and shape that the env declared, so that its space contains them."""
+    """Gives flat, scaled `[B, ...]` actions the nesting, types and shapes that the env's action space contains."""
 
     def __init__(self, actions: Actions) -> None:
-        self._actions = actions
-        self._bounds = actions.bounds()
+        self._nest = actions.nest
+        self._leaves = {path: _LeafCaster(leaf, actions.columns[path]) for path, leaf in actions.leaves.items()}
+        self._plain = self._leaves.get(())
 
     def __call__(self, scaled: Array) -> list[Any]:
         """One new action for each env."""
-        if scaled.ndim == 1:
-            return list(scaled.tolist())
-        batch = self.batch(scaled)
-        return [batch[index, ...] for index in range(len(batch))]
+        if self._plain is not None:
+            return scaled.tolist() if scaled.ndim == 1 else self._plain.each(scaled)
+        columns = [leaf.each(scaled) for leaf in self._leaves.values()]
+        return [self._nest(dict(zip(self._leaves, row, strict=True))) for row in zip(*columns, strict=True)]
 
     def batch(self, scaled: Array) -> Any:
-        """The actions with a leading batch axis, as a vector env takes them."""
-        actions = self._actions
-        if actions.low:
-            whole = not actions.dtype.startswith("float")
-            scaled = np.clip(np.rint(scaled) if whole else scaled, *self._bounds)  # scaling can round past a bound
-        return scaled.astype(actions.dtype if scaled.ndim > 1 else np.int64).reshape(-1, *actions.shape)
+        """New arrays with a leading batch axis, as a vector env takes them."""
+        return self._nest(self.leaves(scaled))
+
+    def leaves(self, scaled: Array) -> dict[Path, Array]:
+        return {path: leaf.batch(scaled) for path, leaf in self._leaves.items()}
+
+
+class _LeafCaster:
+    def __init__(self, leaf: ActionLeaf, columns: slice) -> None:
+        self._columns = columns
+        self._shape = (-1, *leaf.shape)
+        self._dtype = np.dtype(leaf.batch_dtype)
+        self._is_discrete = leaf.kind == "discrete"
+        self._bounds = leaf.bounds() if leaf.low else None
+
+    def batch(self, scaled: Array) -> Array:
+        values = scaled if scaled.ndim == 1 else scaled[:, self._columns]
+        if self._bounds is not None:  # scaling can round past a bound
+            values = np.clip(values if self._dtype.kind == "f" else np.rint(values), *self._bounds)
+        return values.astype(self._dtype).reshape(self._shape)
+
+    def each(self, scaled: Array) -> list[Any]:
+        batch = self.batch(scaled)
+        return list(batch.tolist()) if self._is_discrete else [batch[index, ...] for index in range(len(batch))]

@@ -16,7 +16,7 @@ from pydantic import Field
 from greenroom.common.boundary import allows_an_action
 from greenroom.common.errors import MalformedError
 from greenroom.common.record import Record
-from greenroom.common.spaces import Arrays, DType, Shape, Spaces
+from greenroom.common.spaces import Array, Arrays, DType, Shape, Spaces
 
 Frame = bytes | memoryview
 
@@ -161,12 +161,18 @@ class ChunkReader:
             chunk[name] = np.ndarray((height, columns, *shape), dtype, frame)
         return chunk
 
+    def _are_choices(self, action: Array) -> bool:
+        if action.dtype == np.int32:
+            return not np.count_nonzero(action.view(np.uint32) >= self._counts)  # which a negative one is too
+        choices = action[..., : self._counts.size]
+        return bool(((choices >= 0) & (choices < self._counts) & (choices % 1 == 0)).all())
+
     def _check_meaning(self, chunk: Arrays) -> None:
         actions = self._layout.spaces.actions
         last = chunk["last"]
         if chunk["first"][1:].tobytes() != last[:-1].tobytes() or np.count_nonzero(chunk["terminal"] > last):
             raise MalformedError("its first, last and terminal flags contradict each other")
-        if actions.counts and np.count_nonzero(chunk["action"].view(np.uint32) >= self._counts):  # or below 0
+        if actions.counts and not self._are_choices(chunk["action"]):
             raise MalformedError("an action is not among the env's choices")
         if "mask" in chunk and not allows_an_action(chunk["mask"], actions).all():
             raise MalformedError("a mask allows no action")

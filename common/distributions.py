@@ -88,6 +88,27 @@ class MultiCategorical:
         return torch.stack([part.entropy() for part in self.parts]).sum(0)
 
 
+class Mixed:
+    """Independent discrete and continuous elements, in one float tensor with the discrete ones first."""
+
+    def __init__(self, discrete: MultiCategorical, continuous: Distribution) -> None:
+        self.discrete = discrete
+        self.continuous = continuous
+
+    def mode(self) -> Tensor:
+        return torch.cat([self.discrete.mode().float(), self.continuous.mode()], -1)
+
+    def sample(self, generator: torch.Generator) -> Tensor:
+        return torch.cat([self.discrete.sample(generator).float(), self.continuous.sample(generator)], -1)
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        count = len(self.discrete.parts)
+        return self.discrete.log_prob(action[..., :count]) + self.continuous.log_prob(action[..., count:])
+
+    def entropy(self) -> Tensor:
+        return self.discrete.entropy() + self.continuous.entropy()
+
+
 class Gaussian:
     """Independent normals with `[..., A]` means and `[A]` log standard deviations."""
 

@@ -10,12 +10,13 @@ from pydantic import ValidationError
 
 from greenroom.common.boundary import MASK_KEY
 from greenroom.common.errors import UsageError
-from greenroom.common.spaces import MAX_DEPTH, MAX_LEAVES, Actions, Leaf, Spaces
+from greenroom.common.spaces import MAX_DEPTH, MAX_LEAVES, Actions, Leaf, Path, Spaces
+from greenroom.common.spaces.actions import ActionLeaf, ActionNode, ActionTree
+from greenroom.common.spaces.arrays import path_label
 
 T = TypeVar("T")
 Env = gym.Env[Any, Any]
 MaskFinder = Callable[[Env, Any, Any], Any]
-Path = tuple[str | int, ...]
 
 SMALLEST_IMAGE_SIDE = 5
 _KEPT_DTYPES = ("bool", "uint8", "int8", "int16", "int32", "int64")
@@ -28,7 +29,7 @@ def describe(env: Env, masked: bool = False) -> Spaces:
     leaves = tuple(_leaves(env.observation_space, ()))
     if not 1 <= len(leaves) <= MAX_LEAVES:
         raise UsageError(f"The observation has {len(leaves)} parts, and greenroom takes 1 to {MAX_LEAVES}.")
-    actions = _checked(Actions, "The action space", **_action_fields(env.action_space))
+    actions = _checked(Actions, "The action space", root=_action_tree(env.action_space, ()))
     return _checked(Spaces, "The observation", leaves=leaves, actions=actions, masked=masked and actions.choices > 0)
 
 
@@ -46,9 +47,8 @@ def mask_finder(env: Env, observation: Any, info: Any) -> MaskFinder | None:
 
 
 def _leaves(space: gym.Space[Any], path: Path) -> Iterator[Leaf]:
-    label = "observation" + "".join(f"[{step!r}]" for step in path)
-    if len(path) > MAX_DEPTH:
-        raise UsageError(f"{label} is nested more than {MAX_DEPTH} deep. Flatten it with a wrapper.")
+    label = path_label("observation", path)
+    _check_space(space, label, path)
     if isinstance(space, spaces.Dict):
         for key in sorted(space.spaces, key=str):  # two equal Dicts may list their keys in different orders
             yield from _leaves(space.spaces[key], (*path, key))
@@ -92,12 +92,23 @@ def _image_layout(shape: tuple[int, ...]) -> tuple[str, tuple[int, ...]]:
     return "none", shape if len(shape) == 2 else ()
 
 
-def _action_fields(space: gym.Space[Any]) -> dict[str, Any]:
+def _action_tree(space: gym.Space[Any], path: Path) -> ActionTree:
+    label = path_label("action", path) if path else "The action space"
+    _check_space(space, label, path)
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        kind = "dict" if isinstance(space, spaces.Dict) else "tuple"
+        items = space.spaces if isinstance(space, spaces.Dict) else dict(enumerate(space.spaces))
+        parts = [_action_tree(part, (*path, key)) for key, part in items.items()]
+        return _checked(ActionNode, label, kind=kind, keys=list(items), parts=parts)
     if not isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
         raise UsageError(
-            f"The action space is a {type(space).__name__}, and greenroom acts in Box, Discrete, MultiDiscrete and "
-            "MultiBinary spaces. Convert it with a gymnasium.ActionWrapper."
+            f"{label} is a {type(space).__name__} space, and greenroom acts in Box, Discrete, MultiDiscrete and "
+            "MultiBinary spaces, alone or in a Dict or Tuple. Convert it with a gymnasium.ActionWrapper."
         )
+    return _checked(ActionLeaf, label, **_action_fields(space))
+
+
+def _action_fields(space: Any) -> dict[str, Any]:
     fields: dict[str, Any] = {"shape": space.shape, "dtype": np.dtype(space.dtype).name}
     if isinstance(space, spaces.Box):
         low, high = ([float(x) if np.isfinite(x) else None for x in side.flat] for side in (space.low, space.high))
@@ -111,6 +122,18 @@ def _action_fields(space: gym.Space[Any]) -> dict[str, Any]:
 def _choices(space: "spaces.Discrete[Any] | spaces.MultiDiscrete") -> dict[str, Any]:
     counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
     return {"counts": np.ravel(counts).tolist(), "starts": np.ravel(space.start).tolist()}
+
+
+def _check_space(space: object, label: str, path: Path) -> None:
+    if len(path) > MAX_DEPTH:
+        raise UsageError(f"{label} is nested more than {MAX_DEPTH} deep. Flatten it with a wrapper.")
+    packages = {base.__module__.partition(".")[0] for base in type(space).__mro__}
+    if "gym" in packages and not isinstance(space, gym.Space):
+        raise UsageError(
+            f"{label} is a {type(space).__name__} from the old gym package, and greenroom needs gymnasium's. In your "
+            "own env, `import gymnasium as gym` and `from gymnasium import spaces`. Otherwise wrap the env in "
+            "shimmy.GymV26CompatibilityV0(env=env), or GymV21CompatibilityV0 if its step() returns four items."
+        )
 
 
 def _checked(record: Callable[..., T], label: str, **fields: Any) -> T:

@@ -48,6 +48,14 @@ class Policy(nn.Module):
         """An action, and the extras to record with it. Without a generator the action is greedy."""
         raise NotImplementedError
 
+    def choice_scores(self, features: Tensor, mask: Tensor | None) -> Tensor:
+        """The Q-value or the probability of each discrete choice, laid out as a mask is."""
+        raise NotImplementedError
+
+    def exploration(self, generator: torch.Generator) -> Exploration:
+        """How a trained policy explores outside its run, where no schedule applies."""
+        return Exploration(generator)
+
     def initial_state(self, envs: int) -> Tensors:
         """The frames of each stacked leaf, under the leaf's name, and the recurrent `state`."""
         network = self.spec.network
@@ -61,15 +69,19 @@ class Policy(nn.Module):
         self, observation: Tensors, first: Tensor, state: Tensors, exploration: Exploration | None = None
     ) -> Decision:
         """`observation` has `[B, ...]` leaves, and a `mask` if the env gives one. The action still needs `scale`."""
-        inputs, after = self.inputs(observation, first, state)
-        if self.network.core is None:
-            features = self.network.features(inputs)
-        else:
-            row = {key: x.unsqueeze(0) for key, x in inputs.items()}
-            features = after["state"] = self.network.features(row, first.unsqueeze(0), state["state"])[0]
+        features, after = self.features(observation, first, state)
         mask = observation.get("mask")
         action, extras = self.choose(features, mask, exploration.generator if exploration else None)
         return Decision(self.explored(action, mask, exploration), extras, after)
+
+    def features(self, observation: Tensors, first: Tensor, state: Tensors) -> tuple[Tensor, Tensors]:
+        """What the head reads, and the next state."""
+        inputs, after = self.inputs(observation, first, state)
+        if self.network.core is None:
+            return self.network.features(inputs), after
+        row = {key: x.unsqueeze(0) for key, x in inputs.items()}
+        after["state"] = self.network.features(row, first.unsqueeze(0), state["state"])[0]
+        return after["state"], after
 
     def inputs(self, observation: Tensors, first: Tensor, state: Tensors) -> tuple[Tensors, Tensors]:
         """The preprocessed network inputs, and the frame stacks with this observation added."""

@@ -12,13 +12,14 @@ from greenroom.common.policies.nn.layers import MLP
 from greenroom.common.policies.nn.networks import SMALL_OUTPUT_GAIN
 from greenroom.common.policies.preprocessing import Tensors
 from greenroom.common.policies.spec import LatentSpec, PolicySpec
+from greenroom.common.spaces import Actions
 
 STD_RANGE = (0.1, 1.0)
 """The deviation starts midway. Near 1, clipping would drive the mean to a bound, where tanh has no gradient."""
 
 
 class LatentDistribution(Protocol):
-    """A distribution over actions as the model reads them: one-hot choices side by side, or numbers."""
+    """A distribution over actions as the model reads them: one-hot choices side by side, then numbers."""
 
     def sample(self, noise: Tensor | None) -> Tensor:
         """A sample as a function of the noise, or the mode if there is no noise."""
@@ -39,11 +40,14 @@ class Choices:
         each = [None] * len(self._parts) if noise is None else noise.unbind(-1)
         return torch.cat([one_hot_sample(x.detach(), u) for x, u in zip(self._parts, each, strict=True)], -1)
 
+    def probabilities(self) -> Tensor:
+        return torch.cat(self._parts, -1)
+
     def log_prob(self, action: Tensor) -> Tensor:
-        return (action * torch.cat(self._parts, -1).clamp_min(1e-8).log()).sum(-1)
+        return (action * self.probabilities().clamp_min(1e-8).log()).sum(-1)
 
     def entropy(self, noise: Tensor) -> Tensor:
-        return -self.log_prob(torch.cat(self._parts, -1))
+        return -self.log_prob(self.probabilities())
 
 
 class BoundedGaussian:
@@ -79,6 +83,28 @@ class TanhGaussian:
         return -squashed_gaussian(self._mean, self._log_std, noise)[1]
 
 
+class ChoicesAndValues:
+    """Discrete elements, then continuous ones. So is the noise: uniform numbers, then normal ones."""
+
+    def __init__(self, choices: Choices, values: LatentDistribution, actions: Actions) -> None:
+        self._choices = choices
+        self._values = values
+        self._noise_sizes = (len(actions.counts), actions.continuous)
+        self._action_sizes = (actions.choices, actions.continuous)
+
+    def sample(self, noise: Tensor | None) -> Tensor:
+        uniform, normal = (None, None) if noise is None else noise.split_with_sizes(self._noise_sizes, -1)
+        return torch.cat([self._choices.sample(uniform), self._values.sample(normal)], -1)
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        one_hot, values = action.split_with_sizes(self._action_sizes, -1)
+        return self._choices.log_prob(one_hot) + self._values.log_prob(values)
+
+    def entropy(self, noise: Tensor) -> Tensor:
+        uniform, normal = noise.split_with_sizes(self._noise_sizes, -1)
+        return self._choices.entropy(uniform) + self._values.entropy(normal)
+
+
 class LatentPolicy(Policy):
     """Its memory, `latent`, is the model's state and the last action. Greedy, it takes the mode of the latents too."""
 
@@ -94,25 +120,44 @@ class LatentPolicy(Policy):
         return super().initial_state(envs) | {"latent": torch.zeros(envs, self.model.size + self.codec.encoded_size)}
 
     def behaviour(self, state: Tensor, mask: Tensor | None) -> LatentDistribution:
+        actions = self.actions
         outputs = self.actor.forward(state)
-        if self.actions.counts:
-            return Choices(outputs, self.actions.counts, mask)
-        mean, spread = outputs.chunk(2, -1)
-        std = STD_RANGE[0] + (STD_RANGE[1] - STD_RANGE[0]) * spread.sigmoid()
-        return (TanhGaussian if self.output.squashed else BoundedGaussian)(mean, std.log())
+        if not actions.continuous:
+            return Choices(outputs, actions.counts, mask)
+        if not actions.counts:
+            return self._gaussian(outputs)
+        logits, rest = outputs.split_with_sizes((actions.choices, 2 * actions.continuous), -1)
+        return ChoicesAndValues(Choices(logits, actions.counts, mask), self._gaussian(rest), actions)
+
+    def choice_scores(self, features: Tensor, mask: Tensor | None) -> Tensor:
+        logits = self.actor.forward(features)[..., : self.actions.choices]
+        return Choices(logits, self.actions.counts, mask).probabilities()
+
+    def features(
+        self, observation: Tensors, first: Tensor, state: Tensors, uniform: Tensor | None = None
+    ) -> tuple[Tensor, Tensors]:
+        """The model's state, with its latents sampled by `uniform`, and the next frame stacks."""
+        inputs, after = self.inputs(observation, first, state)
+        before, taken = state["latent"].split_with_sizes((self.model.size, self.codec.encoded_size), -1)
+        return self.model.observe(before, taken, self.model.encoder.forward(inputs), first, uniform)[0], after
 
     def forward(
         self, observation: Tensors, first: Tensor, state: Tensors, exploration: Exploration | None = None
     ) -> Decision:
-        inputs, after = self.inputs(observation, first, state)
+        uniform, noise = (None, None) if exploration is None else self._noise(len(first), exploration.generator)
+        now, after = self.features(observation, first, state, uniform)
         mask = observation.get("mask")
-        uniform = None
-        noise = None
-        if exploration is not None:
-            draw = torch.rand if self.actions.counts else torch.randn
-            uniform = torch.rand(len(first), self.output.latents, generator=exploration.generator)
-            noise = draw(len(first), self.actions.size, generator=exploration.generator)
-        before, taken = state["latent"].split_with_sizes((self.model.size, self.codec.encoded_size), -1)
-        now, _ = self.model.observe(before, taken, self.model.encoder.forward(inputs), first, uniform)
         action = self.explored(self.codec.decode(self.behaviour(now, mask).sample(noise)), mask, exploration)
         return Decision(action, {}, after | {"latent": torch.cat([now, self.codec.encode(action)], -1)})
+
+    def _gaussian(self, outputs: Tensor) -> LatentDistribution:
+        mean, spread = outputs.chunk(2, -1)
+        std = STD_RANGE[0] + (STD_RANGE[1] - STD_RANGE[0]) * spread.sigmoid()
+        return (TanhGaussian if self.output.squashed else BoundedGaussian)(mean, std.log())
+
+    def _noise(self, envs: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        """For the latents, and for the action."""
+        latents = torch.rand(envs, self.output.latents, generator=generator)
+        draws = ((torch.rand, len(self.codec.counts)), (torch.randn, self.codec.continuous))
+        parts = [draw(envs, size, generator=generator) for draw, size in draws if size]
+        return latents, parts[0] if len(parts) == 1 else torch.cat(parts, -1)

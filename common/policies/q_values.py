@@ -3,10 +3,25 @@
 import torch
 from torch import Tensor
 
-from greenroom.common.policies.base import Policy
+from greenroom.common.policies.base import Exploration, Policy
 from greenroom.common.policies.nn.networks import Network
 from greenroom.common.policies.preprocessing import Tensors
+from greenroom.common.policies.q_heads import QHead, q_head
 from greenroom.common.policies.spec import PolicySpec, QValuesSpec
+
+EXPLORING_EPSILON = 0.05  # as Mnih et al. (2015) evaluate
+RESCALING_EPSILON = 1e-3
+
+
+def rescale(value: Tensor) -> Tensor:
+    """`h` of Pohlen et al. (2018), which compresses large values without clipping rewards."""
+    return value.sign() * ((value.abs() + 1).sqrt() - 1) + RESCALING_EPSILON * value
+
+
+def unrescale(value: Tensor) -> Tensor:
+    """The inverse of `rescale`, with the quadratic's root in the form that does not cancel in float32."""
+    c = value.abs() + (1 + RESCALING_EPSILON)
+    return value.sign() * ((2 * c / (1 + (1 + 4 * RESCALING_EPSILON * c).sqrt())).square() - 1)
 
 
 class QValuesPolicy(Policy):
@@ -17,7 +32,8 @@ class QValuesPolicy(Policy):
     def __init__(self, spec: PolicySpec, output: QValuesSpec) -> None:
         super().__init__(spec)
         self.output = output
-        (self.choices,) = spec.spaces.actions.counts
+        self.q_head: QHead = q_head(spec.spaces.actions)
+        self.choices = self.q_head.outputs
         outputs = (self.choices + output.dueling) * output.atoms
         self.network = Network(self.preprocess.shapes, spec.network, outputs, noise_scale=output.noise_scale)
         self.noise_size = sum(self.network.head.noise_sizes)
@@ -28,9 +44,8 @@ class QValuesPolicy(Policy):
         """The outputs of `network`, or of a copy of it, as `[..., actions, atoms]`."""
         outputs = outputs.view(*outputs.shape[:-1], -1, self.output.atoms)
         if not self.output.dueling:
-            return outputs
-        value, advantage = outputs.split_with_sizes((1, self.choices), -2)  # Wang et al., 2016, equation 9
-        return advantage + (value - advantage.mean(-2, keepdim=True))
+            return self.q_head.combine(None, outputs)
+        return self.q_head.combine(*outputs.split_with_sizes((1, self.choices), -2))
 
     def values(self, atoms: Tensor) -> Tensor:
         """The Q-values: the means of `[..., atoms]` return distributions."""
@@ -39,8 +54,22 @@ class QValuesPolicy(Policy):
         return atoms.mean(-1) if self.output.head == "quantile" else atoms.squeeze(-1)
 
     def greedy(self, atoms: Tensor, mask: Tensor | None) -> Tensor:
-        values = self.values(atoms)
-        return (values if mask is None else torch.where(mask, values, -torch.inf)).argmax(-1)
+        return self.q_head.greedy(self.values(atoms), mask)
+
+    def select(self, atoms: Tensor, action: Tensor) -> Tensor:
+        """The `[..., atoms]` of each sample's action."""
+        return self.q_head.select(atoms, action)
+
+    def choice_scores(self, features: Tensor, mask: Tensor | None) -> Tensor:
+        values = self.values(self.atoms(self.network.head.forward(features)))
+        return self.q_head.choice_values(self.as_returns(values), mask)
+
+    def as_returns(self, values: Tensor) -> Tensor:
+        """The network's Q-values as discounted returns. A recurrent one, which is R2D2's, learns them rescaled."""
+        return values if self.network.core is None else unrescale(values)
+
+    def exploration(self, generator: torch.Generator) -> Exploration:
+        return Exploration(generator, torch.tensor(EXPLORING_EPSILON))
 
     def choose(
         self, features: Tensor, mask: Tensor | None, generator: torch.Generator | None

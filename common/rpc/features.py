@@ -16,6 +16,9 @@ FEATURES: dict[str, Callable[[Mapping[str, Any], Spaces | None], object]] = {
     "eval_env_args": lambda settings, _: settings.get("eval_env_args"),
     "env_args beyond plain JSON": lambda settings, _: not is_plain(settings.get("env_args")),
     "images": lambda settings, _: settings.get("images", True) is not True,
+    "Q-values for actions of several parts": lambda settings, spaces: (
+        "dueling" in settings and spaces is not None and spaces.actions.kind == "multi_discrete"
+    ),
 }
 """By the name that actors send: whether a run uses the feature. Its spaces are None until an actor is admitted."""
 

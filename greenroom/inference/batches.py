@@ -37,7 +37,7 @@ def _shape(observation: Any, leaf: Leaf) -> tuple[int, ...] | None:
 
 
 def _from_list(observations: list[Any], masks: Any, spaces: Spaces) -> Arrays:
-    each = [None] * len(observations) if masks is None else _each(masks, len(observations))
+    each = _each(masks, len(observations), isinstance(masks, Mapping))
     rows = [_rows(observation, mask, spaces, None) for observation, mask in zip(observations, each, strict=True)]
     if any(row.keys() != rows[0].keys() for row in rows):
         raise MismatchError("only some of the batch have a mask")
@@ -54,20 +54,33 @@ def _rows(observation: Any, mask: Any, spaces: Spaces, count: int | None) -> Arr
             raise FloatingPointError(leaf.label)
         if leaf.kind == "categorical" and not leaf.in_range(values):
             raise MismatchError(f"{leaf.label} is {values.squeeze()}, which is not among its {leaf}")
+    is_by_part = isinstance(mask, Mapping) or (isinstance(mask, tuple) and actions.root.kind == "tuple")
     if mask is None and spaces.masked and isinstance(observation, Mapping):
         mask = observation.get(MASK_KEY)
+        is_by_part = isinstance(mask, Mapping | tuple)
     if mask is None and spaces.masked:
         raise MismatchError("it was trained with action masks, so pass mask=, such as info['action_mask']")
     if mask is not None:
         if not actions.counts:
             raise MismatchError("a mask does not apply to continuous actions")
-        rows["mask"] = np.stack([read_mask(x, actions) for x in ([mask] if count is None else _each(mask, count))])
+        masks = [mask] if count is None else _each(mask, count, is_by_part)
+        rows["mask"] = np.stack([read_mask(x, actions) for x in masks])
         if not allows_an_action(rows["mask"], actions).all():
             raise MismatchError("the mask allows no action")
     return rows
 
 
-def _each(masks: Any, count: int) -> list[Any]:
+def _each(masks: Any, count: int, is_by_part: bool) -> list[Any]:
+    """A mask for each observation, from a sequence of them or from dicts and tuples of arrays with a batch axis."""
+    if masks is None:
+        return [None] * count
+    if is_by_part and isinstance(masks, Mapping):
+        # A vector env's info says under `_key` which of its envs gave `key`.
+        keys = [key for key in masks if not (isinstance(key, str) and key[:1] == "_" and key[1:] in masks)]
+        parts = {key: _each(masks[key], count, True) for key in keys}
+        return [{key: part[index] for key, part in parts.items()} for index in range(count)]
+    if is_by_part and isinstance(masks, tuple):
+        return list(zip(*(_each(part, count, True) for part in masks), strict=True))
     with suppress(TypeError):
         if len(masks) == count:
             return list(masks)

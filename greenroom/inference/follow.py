@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from greenroom.arguments import whole_number
 from greenroom.common.errors import MalformedError, RunError, UsageError
+from greenroom.common.policies.torch_state import default_torch_state
 from greenroom.common.rpc.protocol import Published
 from greenroom.common.rpc.sources import check_imports
 from greenroom.common.snapshots import Snapshot
@@ -29,7 +30,8 @@ class Builder:
             if self._pattern is None or self._pattern.info.policy != snapshot.info.policy:
                 check_imports(snapshot.info, self._allow_imports)
                 self._pattern = Built.of(snapshot)
-            module = snapshot.build_like(self._pattern.module)
+            with default_torch_state():
+                module = snapshot.build_like(self._pattern.module)
         except MalformedError as error:
             raise UsageError(f"Cannot load the learner's policy: {error}.") from None
         return Built(snapshot.info, module, published.published_at)

@@ -9,13 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
 
-from greenroom.common.boundary import MASK_KEY, ActionCaster
+from greenroom.common.boundary import ActionCaster
 from greenroom.common.errors import RunError, printable
-from greenroom.common.policies.base import Policy
-from greenroom.common.spaces import Actions, Array, Arrays, Leaf
+from greenroom.common.spaces import Array, Arrays
 from greenroom.inference.policy import Built
+from greenroom.inference.standalone import Standalone
 
 OPSET = 18
 CHECKED_BATCHES = (1, 2, 61)
@@ -30,55 +29,6 @@ class Exported(NamedTuple):
     signature: list[str]
     """A line for each input and output."""
     checked_rows: int
-
-
-class Standalone(nn.Module):
-    """The module that is exported: raw observations and the memory in, the env's actions and the next memory out."""
-
-    def __init__(self, policy: Policy) -> None:
-        super().__init__()
-        self.policy = policy
-        self.spaces = policy.spec.spaces
-        self.leaves = _leaf_names(self.spaces.observations)
-        self.memory = {
-            key: self.leaves[key].replace("observation", "frames", 1) if key in self.leaves else key
-            for key in policy.initial_state(1)
-        }
-        choices = self.spaces.actions.choices
-        own = [key for key, x in self.spaces.observations.items() if x.path == (MASK_KEY,) and x.size == choices]
-        self.mask_from = (own[0] if own else "mask") if self.spaces.masked else None
-        self.inputs = self.leaves | ({"mask": "mask"} if self.mask_from == "mask" else {})
-        self.input_names = [*self.inputs.values(), *(["first"] if self.memory else []), *self.memory.values()]
-        self.output_names = ["action", *(f"next_{name}" for name in self.memory.values())]
-
-    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
-        action, memory = self.decide(dict(zip(self.input_names, tensors, strict=True)))
-        return _cast(action, self.spaces.actions), *memory
-
-    def decide(self, named: dict[str, Tensor]) -> tuple[Tensor, list[Tensor]]:
-        row = {key: named[name] for key, name in self.inputs.items()}
-        if self.mask_from is not None:
-            row["mask"] = row[self.mask_from].flatten(1).bool()
-        state = {key: named[name] for key, name in self.memory.items()}
-        action, _, after = self.policy.forward(row, named.get("first", row["obs0"]), state)
-        return self.policy.scale.forward(action), [after[key] for key in self.memory]
-
-
-def _cast(scaled: Tensor, actions: Actions) -> Tensor:
-    """`ActionCaster` in torch. It uses float64, which game engines' runtimes lack, only for float64 actions."""
-    if actions.dtype == "float64":  # its bounds may lie between two float32 values
-        scaled = scaled.double().clamp(*map(torch.tensor, actions.bounds()))
-    elif actions.continuous and not actions.dtype.startswith("float"):
-        scaled = scaled.round().clamp(*(torch.from_numpy(x) for x in _inner_bounds(actions)))
-    dtype = getattr(torch, actions.dtype) if actions.flat_shape else torch.int64
-    return scaled.to(dtype).reshape(-1, *actions.shape)
-
-
-def _inner_bounds(actions: Actions) -> Iterator[Array]:
-    """The bounds in float32, rounded inwards: 2**31 - 1 would round up to a value that int32 cannot hold."""
-    for bound, inwards in zip(actions.bounds(), (np.float32(1), np.float32(-1)), strict=True):
-        rounded = bound.astype(np.float32)
-        yield np.where(inwards * rounded < inwards * bound, np.nextafter(rounded, inwards * np.inf), rounded)
 
 
 def to_onnx(built: Built) -> Exported:
@@ -131,10 +81,10 @@ def check(content: bytes, model: Standalone, rng: np.random.Generator) -> tuple[
                 inputs = _random_inputs(model, count, rng) | carried
                 with torch.inference_mode():
                     action, memory = model.decide({name: torch.from_numpy(x) for name, x in inputs.items()})
-                expected = [cast.batch(action.numpy()), *(x.numpy() for x in memory)]
+                expected = [*cast.leaves(action.numpy()).values(), *(x.numpy() for x in memory)]
                 pairs = zip(runtime.run(None, inputs), expected, strict=True)
                 agreed += list(np.all([_rows_agree(*pair) for pair in pairs], 0))
-                carried = dict(zip(model.memory.values(), expected[1:], strict=True))
+                carried = {name: x.numpy() for name, x in zip(model.memory.values(), memory, strict=True)}
     except Exception as error:  # onnxruntime's own have no common base
         cause = printable(str(error), 400)
         raise RunError(f"The exported model does not run, so it was not written: {cause}") from None
@@ -172,19 +122,17 @@ def _random_inputs(model: Standalone, count: int, rng: np.random.Generator) -> A
         else:
             values = values * leaf.brightest if leaf.kind == "image" else values.round()
         inputs[model.leaves[key]] = values.reshape(shape).astype(leaf.dtype)
-    if model.mask_from is not None:
-        counts = model.spaces.actions.counts
-        name = model.inputs[model.mask_from]
-        mask = np.concatenate([(draw := rng.random((count, n))) >= draw.mean(-1, keepdims=True) for n in counts], -1)
-        inputs[name] = mask.reshape(inputs[name].shape).astype(inputs[name].dtype) if name in inputs else mask
+    actions = model.spaces.actions
+    if model.masks:
+        draws = [rng.random((count, choices)) for choices in actions.counts]
+        allowed = np.concatenate([draw >= draw.mean(-1, keepdims=True) for draw in draws], -1)
+        for path, name in model.masks.items():
+            whole = slice(None) if model.mask_order is None else np.argsort(model.mask_order)
+            mask = np.ascontiguousarray(allowed[:, actions.mask_columns[path] if path else whole])
+            inputs[name] = mask.reshape(inputs[name].shape).astype(inputs[name].dtype) if name in inputs else mask
     if model.memory:
         inputs["first"] = rng.random(count) < 0.3
     return inputs | {model.memory[key]: x.numpy() for key, x in policy.initial_state(count).items()}
-
-
-def _leaf_names(leaves: dict[str, Leaf]) -> dict[str, str]:
-    dotted = {key: ".".join(["observation", *map(str, leaf.path)]) for key, leaf in leaves.items()}
-    return dotted if len(set(dotted.values())) == len(dotted) else {key: leaf.label for key, leaf in leaves.items()}
 
 
 def _type_text(value: Any) -> str:

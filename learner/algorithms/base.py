@@ -45,7 +45,7 @@ class Algorithm(nn.Module, Generic[S]):
 
     settings_type: ClassVar[type[AlgorithmSettings]]
     action_kinds: ClassVar[tuple[str, ...]]
-    """The kinds of action space that it supports: `discrete`, `multi_discrete` or `box`."""
+    """The kinds of action space that it supports: `discrete`, `multi_discrete`, `box` or `mixed`."""
 
     policy: Policy
     window: Window

@@ -17,7 +17,7 @@ from greenroom.common.policies.spec import PolicySpec
 from greenroom.common.spaces import Arrays, Spaces
 from greenroom.learner.algorithms.base import Algorithm, Moment, Update
 from greenroom.learner.algorithms.diagnostics import q_range
-from greenroom.learner.algorithms.losses import project, quantile_huber, select
+from greenroom.learner.algorithms.losses import project, quantile_huber
 from greenroom.learner.algorithms.optimize import Adam, Target
 from greenroom.learner.algorithms.q_settings import C51Settings, DqnSettings, QrDqnSettings, RainbowSettings
 from greenroom.learner.algorithms.replayed import both_ends, n_step_block, n_step_window
@@ -29,7 +29,7 @@ WORRYING_CLIPPED_MASS = 0.25
 
 
 class QLearning(Algorithm[Q]):
-    action_kinds = ("discrete",)
+    action_kinds = ("discrete", "multi_discrete")
     policy: QValuesPolicy
 
     def __init__(self, settings: Q, spaces: Spaces, device: torch.device) -> None:
@@ -69,8 +69,9 @@ class QLearning(Algorithm[Q]):
         with torch.inference_mode():
             valued = policy.atoms(self.target.module.forward(inputs_t, noise[0]))
             chosen_by = policy.atoms(policy.network.forward(inputs_t, noise[1])) if self.settings.double_q else valued
-            atoms_t = select(valued, policy.greedy(chosen_by, batch["mask"][1] if "mask" in batch else None))
-        atoms_tm1 = select(policy.atoms(policy.network.forward(inputs_tm1, noise[2])), batch["action"])
+            action_t = policy.greedy(chosen_by, batch["mask"][1] if "mask" in batch else None)
+            atoms_t = policy.select(valued, action_t)
+        atoms_tm1 = policy.select(policy.atoms(policy.network.forward(inputs_tm1, noise[2])), batch["action"])
         losses, results = self.loss(atoms_tm1, atoms_t, batch["reward"].unsqueeze(-1), batch["discount"].unsqueeze(-1))
         loss = losses.dot(batch["weight"])
         norm = self.adam.step(loss, batch["learning_rate"])

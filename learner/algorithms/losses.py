@@ -4,17 +4,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-RESCALING_EPSILON = 1e-3
-
-
-def select(atoms: Tensor, action: Tensor) -> Tensor:
-    """From `[..., actions, atoms]`, the `[..., atoms]` of each sample's action."""
-    assert atoms.shape[:-2] == action.shape
-    index = action.view(*action.shape, 1, 1)
-    if atoms.shape[-1] > 1:
-        index = index.expand(*action.shape, 1, atoms.shape[-1])
-    return atoms.gather(-2, index).squeeze(-2)
-
 
 def project(returns: Tensor, probabilities: Tensor, support: Tensor) -> Tensor:
     """Share the mass at each of `[B, N]` returns between its two neighbours on an even `[N]` support (C51).
@@ -50,14 +39,3 @@ def clipped_objective(ratio: Tensor, advantage: Tensor, clip: Tensor) -> Tensor:
     """PPO's surrogate (Schulman et al., 2017, equation 7), to be maximised."""
     assert ratio.shape == advantage.shape
     return torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
-
-
-def rescale(value: Tensor) -> Tensor:
-    """`h` of Pohlen et al. (2018), which compresses large values without clipping rewards."""
-    return value.sign() * ((value.abs() + 1).sqrt() - 1) + RESCALING_EPSILON * value
-
-
-def unrescale(value: Tensor) -> Tensor:
-    """The inverse of `rescale`, with the quadratic's root in the form that does not cancel in float32."""
-    c = value.abs() + (1 + RESCALING_EPSILON)
-    return value.sign() * ((2 * c / (1 + (1 + 4 * RESCALING_EPSILON * c).sqrt())).square() - 1)

@@ -11,12 +11,11 @@ from torch import Tensor
 from greenroom.common.chunks import Window
 from greenroom.common.policies.nn.networks import Network
 from greenroom.common.policies.preprocessing import Tensors
-from greenroom.common.policies.q_values import QValuesPolicy
+from greenroom.common.policies.q_values import QValuesPolicy, rescale, unrescale
 from greenroom.common.policies.spec import PolicySpec, QValuesSpec, Width
 from greenroom.common.spaces import Arrays, Spaces
 from greenroom.learner.algorithms.base import Algorithm, Moment
 from greenroom.learner.algorithms.diagnostics import q_range
-from greenroom.learner.algorithms.losses import rescale, select, unrescale
 from greenroom.learner.algorithms.optimize import Adam, Target
 from greenroom.learner.algorithms.q_settings import QSettings
 from greenroom.learner.algorithms.returns import n_step_returns
@@ -46,7 +45,7 @@ class R2d2Settings(QSettings):
 
 class R2d2(Algorithm[R2d2Settings]):
     settings_type = R2d2Settings
-    action_kinds = ("discrete",)
+    action_kinds = ("discrete", "multi_discrete")
     policy: QValuesPolicy
 
     def __init__(self, settings: R2d2Settings, spaces: Spaces, device: torch.device) -> None:
@@ -88,9 +87,10 @@ class R2d2(Algorithm[R2d2Settings]):
         with torch.no_grad():
             valued = self._unroll(self.target.module, inputs, batch)
             mask = batch["mask"][settings.burn_in_steps :] if "mask" in batch else None
-            v_t = select(valued, self.policy.greedy(online if settings.double_q else valued, mask)).squeeze(-1)
+            action_t = self.policy.greedy(online if settings.double_q else valued, mask)
+            v_t = self.policy.select(valued, action_t).squeeze(-1)
             target = rescale(batch["reward"] + batch["discount"] * unrescale(v_t.gather(0, batch["bootstrap_row"])))
-        q_tm1 = select(online[: settings.sequence_steps], batch["action"]).squeeze(-1)
+        q_tm1 = self.policy.select(online[: settings.sequence_steps], batch["action"]).squeeze(-1)
         error = (target - q_tm1) * valid
         steps = valid.sum(0).clamp_min(1)
         loss = (0.5 * error.square().sum(0) / steps) @ batch["weight"]

@@ -14,7 +14,9 @@ import greenroom
 from greenroom import RunError, UsageError
 from greenroom.cli.policies import export
 from greenroom.common.snapshots import Snapshot
-from greenroom.inference.onnx import Standalone, check, to_onnx
+from greenroom.inference.onnx import check, to_onnx
+from greenroom.inference.standalone import Standalone
+from support.composite import BOXES, FEW_CHOICES, MANY_CHOICES, MIXED, Parts
 from support.envs import Masked, Sampled
 from support.rig import train_briefly
 
@@ -85,6 +87,40 @@ def test_the_model_plays_a_batch_of_envs_as_the_policy_plays_each(algo, make_env
     types = {x.type.tensor_type.elem_type for x in (*graph.value_info, *graph.output)}
     types |= {x.data_type for x in graph.initializer}
     assert (onnx.TensorProto.DOUBLE in types) == (envs[0].action_space.dtype == np.float64)
+
+
+def part(value, name):
+    """What `action.arm.0` names in an action."""
+    return reduce(lambda x, step: x[int(step) if step.isdigit() else step], name.split(".")[1:], value)
+
+
+@pytest.mark.parametrize(
+    ("algo", "space", "mask", "inputs"),
+    [
+        pytest.param("ppo", MIXED, "mirrored", "observation mask.arm.1 mask.grid mask.tool", id="mixed"),
+        pytest.param("dqn", FEW_CHOICES, "observed", "observation.action_mask observation.x", id="joint", marks=slow),
+        pytest.param("c51", MANY_CHOICES, "flat", "observation mask", id="branching", marks=slow),
+        pytest.param("sac", BOXES, None, "observation", id="boxes", marks=slow),
+        pytest.param("dreamer", MIXED, None, "observation first latent", id="mixed dreamer", marks=slow),
+    ],
+)
+def test_each_part_of_a_nested_action_is_an_output(algo, space, mask, inputs):
+    env = Parts(space, mask)
+    policy = greenroom.load(train_briefly(env, algo).dir)
+    model = onnxruntime.InferenceSession(to_onnx(policy._current()).content)
+    assert [x.name for x in model.get_inputs()] == inputs.split()
+    names = [x.name for x in model.get_outputs() if x.name.startswith("action")]
+    for seed in range(10):
+        observation, info = env.reset(seed=seed)
+        policy.reset()
+        action = policy(observation, info.get("action_mask"))
+        given = {"observation": observation, "mask": info.get("action_mask"), "first": True}
+        feed = {}
+        for x in model.get_inputs():
+            value = np.zeros(x.shape[1]) if x.name == "latent" else part(given[x.name.split(".")[0]], x.name)
+            feed[x.name] = np.array([value], TYPES.get(x.type, x.type[7:-1]))
+        for name, found in zip(names, model.run(names, feed), strict=True):
+            np.testing.assert_allclose(found[0], part(action, name), 1e-4, strict=True)
 
 
 def test_a_model_that_differs_from_its_policy_is_refused():

@@ -6,6 +6,7 @@ import numpy as np
 from gymnasium import spaces
 
 from greenroom.learner.algorithms.registry import ALGORITHMS, find_algorithm
+from support.composite import FEW_CHOICES, MANY_CHOICES, MIXED, Parts
 from support.envs import Sampled
 from support.processes import ROOT
 from support.rig import CPU, Rig, small
@@ -21,12 +22,19 @@ CASES = {name: (name, {}) for name in ALGORITHMS} | {
     "nested sac": ("sac", {"nested": True, "frame_stack": 2, "layer_norm": True}),
     "dreamer by dynamics": ("dreamer", {"actions": "box", "actor_gradient": "dynamics"}),
     "nested dreamer": ("dreamer", {"nested": True, "frame_stack": 2, "actions": "multi_discrete"}),
+    "mixed ppo": ("ppo", {"actions": "mixed", "recurrent": True, "sequence_steps": 4}),
+    "mixed dreamer": ("dreamer", {"actions": "mixed"}),
+    "joint dqn": ("dqn", {"actions": "few choices"}),
+    "branching c51": ("c51", {"actions": "many choices"}),
     "example": (f"{ROOT}/examples/expected_sarsa.py:ExpectedSarsa", {}),
 }
 ACTIONS = {
     "discrete": spaces.Discrete(3),
     "box": spaces.Box(-2, 3, (2,)),
     "multi_discrete": spaces.MultiDiscrete([2, 4]),
+    "mixed": MIXED,
+    "few choices": FEW_CHOICES,
+    "many choices": MANY_CHOICES,
 }
 
 
@@ -35,6 +43,8 @@ def build(case, device=CPU, **more):
     settings = small(algo, **settings) | more
     actions = ACTIONS[settings.pop("actions", find_algorithm(algo).action_kinds[0])]
     nested = settings.pop("nested", False)
+    if actions in (MIXED, FEW_CHOICES, MANY_CHOICES):
+        return Rig(lambda: Parts(actions, "mirrored"), algo, device, **settings)
     return Rig(
         lambda: Sampled(spaces.Dict(copy.deepcopy(NESTED)) if nested else None, actions), algo, device, **settings
     )

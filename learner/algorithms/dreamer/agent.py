@@ -12,7 +12,7 @@ from greenroom.common.errors import UsageError
 from greenroom.common.policies.latent import LatentPolicy
 from greenroom.common.policies.preprocessing import Tensors
 from greenroom.common.policies.spec import PolicySpec
-from greenroom.common.spaces import Arrays, Spaces
+from greenroom.common.spaces import Actions, Array, Arrays, Spaces
 from greenroom.learner.algorithms.base import Algorithm, Moment
 from greenroom.learner.algorithms.diagnostics import q_range
 from greenroom.learner.algorithms.dreamer.heads import TwoHot
@@ -30,14 +30,14 @@ BEHAVIOUR_EPS = 1e-5
 
 class Dreamer(Algorithm[DreamerSettings]):
     settings_type = DreamerSettings
-    action_kinds = ("discrete", "multi_discrete", "box")
+    action_kinds = ("discrete", "multi_discrete", "box", "mixed")
     policy: LatentPolicy
     return_range: Tensor
 
     def __init__(self, settings: DreamerSettings, spaces: Spaces, device: torch.device) -> None:
         super().__init__(settings, spaces, device)
         if settings.actor_gradient == "dynamics" and spaces.actions.counts:
-            raise UsageError("actor_gradient=dynamics needs continuous actions. Leave it out.")
+            raise UsageError("actor_gradient=dynamics needs actions that are all continuous. Leave it out.")
         settings.check_bounds(spaces)
         network = settings.network()
         output = settings.output()
@@ -62,14 +62,13 @@ class Dreamer(Algorithm[DreamerSettings]):
         rows = (has_terminated + uniform(has_terminated.shape)).argsort(1)[:, : settings.dreams_per_sequence]
         weight = ~np.take_along_axis(has_terminated, rows, 1) * windows.weight[:, None] / rows.shape[1]
         dreams = (updates, settings.n_step, rows[0].size)
-        action_noise = uniform if self.spaces.actions.counts else moment.rng.standard_normal
         block |= {
             "weight": windows.weight,
             "latent_noise": uniform((*has_terminated.shape, settings.latents), np.float32),
             "dream_row": rows,
             "dream_weight": weight.reshape(updates, -1),
             "dream_noise": uniform((*dreams, settings.latents), np.float32),
-            "action_noise": action_noise((*dreams, self.spaces.actions.size), np.float32),
+            "action_noise": _action_noise(self.spaces.actions, dreams, moment.rng),
             "gamma": np.full(updates, settings.gamma, np.float32),
             "learning_rate": moment.learning_rate(settings, updates),
         }
@@ -128,6 +127,12 @@ class Dreamer(Algorithm[DreamerSettings]):
     def pictures(self) -> Arrays:
         batch = {name: torch.from_numpy(x[0, ...]).to(self.device) for name, x in self._latest.items()}
         return open_loop_pictures(self.policy, self.world, batch) if batch else {}
+
+
+def _action_noise(actions: Actions, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+    """Uniform for the discrete elements, then normal for the continuous ones."""
+    uniform = rng.random((*shape, len(actions.counts)), np.float32)
+    return np.concatenate([uniform, rng.standard_normal((*shape, actions.continuous), np.float32)], -1)
 
 
 def _sequences(windows: Windows, clip_rewards: bool) -> Arrays:

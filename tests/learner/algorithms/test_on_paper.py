@@ -8,6 +8,7 @@ import torch
 from torch import tensor
 
 from greenroom.common.distributions import Categorical, Gaussian, MultiCategorical, squashed_gaussian
+from greenroom.common.policies.q_values import rescale, unrescale
 from greenroom.learner.algorithms import losses
 from greenroom.learner.algorithms.moments import RunningMoments
 from greenroom.learner.algorithms.optimize import Adam, Target
@@ -142,8 +143,8 @@ def test_squashed_gaussian_log_probability():
 
 def test_value_rescaling_and_its_inverse():
     values = tensor([-1e4, -8.0, 0.0, 0.01, 3.0, 1e4])
-    assert losses.rescale(tensor(3.0)).item() == pytest.approx(2 - 1 + 0.003)
-    torch.testing.assert_close(losses.unrescale(losses.rescale(values)), values, rtol=1e-4, atol=1e-5)
+    assert rescale(tensor(3.0)).item() == pytest.approx(2 - 1 + 0.003)
+    torch.testing.assert_close(unrescale(rescale(values)), values, rtol=1e-4, atol=1e-5)
 
 
 def test_distributions_agree_with_torchs():
