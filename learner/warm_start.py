@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from greenroom.common.errors import UsageError, printable
-from greenroom.common.policies.spec import LatentSpec, PolicySpec, QValuesSpec
+from greenroom.common.policies.spec import LatentSpec, PolicySpec, QValuesSpec, is_large_image
 from greenroom.common.rpc.addresses import is_address
 from greenroom.common.rpc.sources import find_snapshot
 from greenroom.common.snapshots import Snapshot
@@ -50,6 +50,8 @@ class WarmStart:
         fields = find_algorithm(algorithm_name(algo)).settings_type.model_fields
         shape = spec.network.model_dump(exclude={"init", "state_size"}) | {"action_limit": spec.action_limit}
         shape |= {"state_size": spec.network.state_size or None, "recurrent": spec.network.state_size > 0}
+        if any(map(is_large_image, spec.spaces.leaves)):
+            shape["shrink_large_images"] = spec.network.shrink_large_images
         if isinstance(spec.output, QValuesSpec):
             support = self.snapshot.weights.get("support")
             shape |= {"dueling": spec.output.dueling, "noisy_scale": spec.output.noise_scale}
@@ -102,5 +104,6 @@ class WarmStart:
 
 def _architecture(spec: PolicySpec) -> dict[str, Any]:
     shape = spec.output.model_dump() | spec.network.model_dump() | {"action_limit": spec.action_limit}
+    shape["shrink_large_images"] = spec.network.shrink_large_images
     shape["encoder"] = spec.network.encoder and unplaced(spec.network.encoder)
     return {key: value for key, value in shape.items() if key not in _SPEC_FIELDS_THAT_MAY_DIFFER}

@@ -1,15 +1,19 @@
 """From recorded observations to what a network reads. Nothing here is trained by gradient."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from greenroom.common.policies.spec import NetworkSpec
+from greenroom.common.policies.spec import NetworkSpec, image_sides, is_large_image
 from greenroom.common.spaces import Leaf, Spaces
 
 Tensors = dict[str, Tensor]
 
 CLIP_STANDARD_DEVIATIONS = 10.0
+SHRUNK_SIDE = 128
 
 
 class Flat(nn.Module):
@@ -62,12 +66,14 @@ class OneHot(Flat):
 class Pixels(nn.Module):
     """Images in any layout as `[..., stack × channels, height, width]` floats in [0, 1]."""
 
-    def __init__(self, leaf: Leaf, stack: int) -> None:
+    def __init__(self, leaf: Leaf, stack: int, shrink: bool) -> None:
         super().__init__()
         self.leaf, self.stack = leaf, stack
-        height, width = leaf.shape[-3:-1] if leaf.channels in ("last", "stacked") else leaf.shape[-2:]
-        channels = leaf.size // (height * width)
-        self.shape = (stack * channels, height, width)
+        sides = image_sides(leaf)
+        self.block = [math.ceil(side / SHRUNK_SIDE) for side in sides] if shrink and is_large_image(leaf) else [1, 1]
+        """The height and width of the pixels that are averaged into one."""
+        channels = leaf.size // math.prod(sides)
+        self.shape = (stack * channels, *(math.ceil(side / n) for side, n in zip(sides, self.block, strict=True)))
 
     def forward(self, x: Tensor) -> Tensor:
         if self.leaf.channels == "none":
@@ -80,7 +86,20 @@ class Pixels(nn.Module):
             x = x.movedim(-1, -3).flatten(-4, -3)
         if self.stack > 1:
             x = x.flatten(-4, -3)
+        if self.block != [1, 1]:
+            return self._block_sums(x) * (1.0 / self.leaf.brightest / math.prod(self.block))
         return x * (1.0 / self.leaf.brightest)
+
+    def _block_sums(self, x: Tensor) -> Tensor:
+        """Pooling would first turn the whole batch into floats. Blocks that pass an edge are filled with black."""
+        rows, columns = self.block
+        height, width = image_sides(self.leaf)
+        if height % rows or width % columns:
+            x = functional.pad(x, (0, -width % columns, 0, -height % rows))
+        strips = x[..., ::rows, :].to(torch.float32, copy=True)
+        for row in range(1, rows):
+            strips += x[..., row::rows, :]
+        return sum((strips[..., column::columns] for column in range(1, columns)), strips[..., ::columns])
 
 
 class Preprocessor(nn.Module):
@@ -92,8 +111,9 @@ class Preprocessor(nn.Module):
         self.shapes: dict[str, tuple[int, ...]] = {}
         for name, leaf in spaces.observations.items():
             vector = Normalizer if spec.normalize_observations else Flat
-            kinds: dict[str, type[Flat | Pixels]] = {"vector": vector, "image": Pixels, "categorical": OneHot}
-            step = kinds.get(leaf.kind, Flat)(leaf, spec.frame_stack)
+            flat = {"vector": vector, "categorical": OneHot}.get(leaf.kind, Flat)
+            stack = spec.frame_stack
+            step = Pixels(leaf, stack, spec.shrink_large_images) if leaf.kind == "image" else flat(leaf, stack)
             key = ".".join(map(str, leaf.path)) or "observation"
             key = leaf.label if key in self.shapes else key
             self.add_module(name, step)

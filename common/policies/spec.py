@@ -1,16 +1,35 @@
 """The plain data from which any process rebuilds a policy."""
 
-from typing import Annotated, Literal, Self
+import math
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import (
+    Field,
+    SerializerFunctionWrapHandler,
+    ValidationInfo,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 
 from greenroom.common.record import Record
-from greenroom.common.spaces import Spaces
+from greenroom.common.spaces import Leaf, Spaces
 
 Width = Annotated[int, Field(ge=1, le=16_384)]
 Scale = Annotated[float, Field(ge=0, le=1000)]
 Activation = Literal["relu", "tanh", "elu", "silu"]
 Init = Literal["fan_in", "orthogonal", "xavier", "normalized_rows"]
+
+LARGE_IMAGE_PIXELS = 256 * 256
+
+
+def image_sides(leaf: Leaf) -> tuple[int, ...]:
+    """Its height and width."""
+    return leaf.shape[-3:-1] if leaf.channels in ("last", "stacked") else leaf.shape[-2:]
+
+
+def is_large_image(leaf: Leaf) -> bool:
+    return leaf.kind == "image" and math.prod(image_sides(leaf)) > LARGE_IMAGE_PIXELS
 
 
 class NetworkSpec(Record):
@@ -25,6 +44,11 @@ class NetworkSpec(Record):
     normalize_observations: bool = True
     state_size: Annotated[int, Field(ge=0, le=16_384)] = 0
     """The size of the GRU's hidden state; 0 for a feed-forward network."""
+    shrink_large_images: bool = False
+
+    @model_serializer(mode="wrap")
+    def _as_the_first_release_reads_it(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: x for key, x in serialize(self).items() if key != "shrink_large_images" or x}
 
 
 class QValuesSpec(Record):
@@ -69,6 +93,15 @@ class PolicySpec(Record):
         discriminator="family"
     )
     action_limit: float | None = None
+
+    @field_validator("network")
+    @classmethod
+    def _shrinks_only_where_it_matters(cls, network: NetworkSpec, known: ValidationInfo) -> NetworkSpec:
+        """A user's encoder gets images whole."""
+        has_large = "spaces" in known.data and any(is_large_image(leaf) for leaf in known.data["spaces"].leaves)
+        return (
+            network if has_large and not network.encoder else network.model_copy(update={"shrink_large_images": False})
+        )
 
     @model_validator(mode="after")
     def _fits_the_actions(self) -> Self:

@@ -107,12 +107,15 @@ class ActorCritic(Algorithm[S]):
         self.adam = Adam([*self.policy.parameters(), *self.critic.parameters()], settings.max_grad_norm, ADAM_EPS)
 
 
+def critic_inputs(windows: Windows, rows: Array) -> Arrays:
+    """What `Critic` needs for these rows, apart from a recurrent policy's state before them."""
+    seen = windows.observations(rows)
+    return seen if windows.state is None else seen | {"first": windows.take("first", rows)}
+
+
 def whole_rollout(windows: Windows) -> Arrays:
     """What `Critic` needs for all the `[T + 1, B]` rows."""
-    seen = windows.observations(windows.index)
-    if windows.state is None:
-        return seen
-    return seen | {"first": windows.take("first", windows.index), "state": windows.state}
+    return critic_inputs(windows, windows.index) | ({} if windows.state is None else {"state": windows.state})
 
 
 def shares(valid: Array) -> Array:

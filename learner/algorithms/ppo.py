@@ -10,13 +10,16 @@ from torch import Tensor
 
 from greenroom.common.policies.preprocessing import Tensors
 from greenroom.common.spaces import Array, Arrays
-from greenroom.learner.algorithms.actor_critic import ActorCritic, ActorCriticSettings, shares, whole_rollout
+from greenroom.learner.algorithms.actor_critic import ActorCritic, ActorCriticSettings, critic_inputs, shares
 from greenroom.learner.algorithms.base import Moment
 from greenroom.learner.algorithms.diagnostics import explained_variance
 from greenroom.learner.algorithms.losses import clipped_objective
 from greenroom.learner.algorithms.returns import generalized_advantages
 from greenroom.learner.algorithms.settings import Fraction, Positive, Rows
 from greenroom.learner.windows import Windows
+
+SLICE_BYTES = 32 << 20
+SLICE_ROWS = 1 << 15  # small observations still have activations
 
 
 class A2cSettings(ActorCriticSettings):
@@ -69,20 +72,15 @@ class PolicyGradient(ActorCritic[A]):
         raise NotImplementedError
 
     def prepare(self, windows: Windows, moment: Moment) -> Iterator[Arrays]:
+        """Observations are gathered a few updates at a time, so that a rollout of images is never copied whole."""
         settings = self.settings
-        rollout = whole_rollout(windows)
-        with torch.no_grad():
-            on_device = {name: torch.from_numpy(x).to(self.device) for name, x in rollout.items()}
-            _, values, features = self.critic.forward(self.policy, on_device)
-        v_t = values.cpu().numpy()
+        v_t, states = self._values(windows)
         transitions = self.reward_scale.transitions(windows, settings)
         advantage = generalized_advantages(transitions, v_t, settings.gamma, settings.gae_lambda)
-        rollout |= {name: windows.take(name, windows.index) for name in ("action", "log_prob")}
+        rollout = {name: windows.take(name, windows.index) for name in ("action", "log_prob")}
         rollout |= {"advantage": advantage, "value_target": advantage + v_t[:-1]}
         scored = (v_t[:-1], rollout["value_target"], shares(transitions.valid_t[None])[0])
         explained = explained_variance(*map(torch.from_numpy, scored)).numpy()  # before this rollout is learned from
-        # A GRU's features are its state, so this pass has also given the state before every row.
-        states = np.concatenate([rollout.pop("state")[None], features.cpu().numpy()]) if settings.recurrent else None
         for time, env, schedules in self.batches(len(advantage), len(windows.starts), moment):
             block = {name: x[time, env] for name, x in rollout.items()} | schedules
             block["weight"] = shares(transitions.valid_t[time, env])
@@ -90,7 +88,25 @@ class PolicyGradient(ActorCritic[A]):
             block["learning_rate"] = moment.learning_rate(settings, len(time))
             if settings.normalize_advantages:
                 block["advantage"] = _standardized(block["advantage"], block["weight"])
-            yield block if states is None else block | {"state": states[time[:, 0], env[:, 0]]}
+            if states is not None:
+                block["state"] = states[time[:, 0], env[:, 0]]
+            rows = windows.index[time, env]
+            for part in _slices(windows, rows):
+                yield critic_inputs(windows, rows[part]) | {name: x[part] for name, x in block.items()}
+
+    @torch.no_grad()
+    def _values(self, windows: Windows) -> tuple[Array, Array | None]:
+        """The `[T + 1, B]` values and, for a recurrent policy, the state before each row."""
+        values = []
+        states = [] if windows.state is None else [windows.state[None]]
+        for part in _slices(windows, windows.index):
+            batch = critic_inputs(windows, windows.index[part]) | ({"state": states[-1][-1]} if states else {})
+            on_device = {name: torch.from_numpy(x).to(self.device) for name, x in batch.items()}
+            _, value, features = self.critic.forward(self.policy, on_device)
+            values.append(value.cpu().numpy())
+            if states:
+                states.append(features.cpu().numpy())  # a GRU's features are its state
+        return np.concatenate(values), np.concatenate(states) if states else None
 
     def update(self, batch: Tensors) -> Tensors:
         settings = self.settings
@@ -143,6 +159,14 @@ class Ppo(PolicyGradient[PpoSettings]):
     def objective(self, log_prob: Tensor, batch: Tensors) -> Tensor:
         log_ratio = (log_prob - batch["log_prob"]).clamp_max(20)  # infinity times a weight of 0 would be NaN
         return clipped_objective(log_ratio.exp(), batch["advantage"], batch["clip"])
+
+
+def _slices(windows: Windows, rows: Array) -> list[slice]:
+    """Along the first axis of an index of rows, so that the observations of each part are of a moderate size."""
+    layout = windows.layout
+    entry_bytes = rows[0].size * layout.frame_stack * layout.column_bytes() // layout.rows
+    step = max(1, min(SLICE_BYTES // entry_bytes, SLICE_ROWS // rows[0].size))
+    return [slice(start, start + step) for start in range(0, len(rows), step)]
 
 
 def _standardized(advantage: Array, weight: Array) -> Array:

@@ -55,6 +55,8 @@ class AlgorithmSettings(Settings):
     """Weight initialisation scheme. The policy's output layer is then scaled by 0.01."""
     encoder: str | None = None
     """Your own observation encoder (feature extractor), as `package.module:Name` or `path/to/file.py:Name`."""
+    shrink_large_images: bool = True
+    """Downscale images of over 256×256 pixels to at most 128×128, by averaging. Your own encoder gets them whole."""
     frame_stack: Annotated[int, Field(ge=1, le=64)] = 1
     """Frame stacking: how many of the latest observations the policy sees."""
     normalize_observations: bool = True

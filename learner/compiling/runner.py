@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 LEAST_SECONDS_RUN = 10.0  # so that a short run has its cores to itself
 LEAST_UPDATE_SHARE = 0.5
 LEAST_SECONDS_LEFT = 60.0
+LARGEST_BATCH_BYTES = 64 << 20
+"""`auto` captures no update on a larger batch: that takes several copies of it, and its time is all in big kernels."""
 MOST_VARIANTS = 8
 QUICK_SECONDS = 0.0005
 """A compiled update that takes less gains 5% or more from being made in bursts."""
@@ -112,14 +114,16 @@ class UpdateRunner:
 
     def _add(self, update: Update, shapes: object, block: Tensors) -> _Variant:
         eager = steps.eager_step(update, list(block))
-        example = {name: x[0].clone() for name, x in block.items()}
-        variant = _Variant(getattr(update, "__name__", ""), example, eager, eager)
+        variant = _Variant(getattr(update, "__name__", ""), {}, eager, eager)
         if len(self._variants) >= MOST_VARIANTS:  # an algorithm whose shapes keep changing
             return variant
         if not self._variants:
             self._first_update_at = time.monotonic()
         self._variants[update, shapes] = variant
-        if self._mode != "off" and getattr(self._algorithm, variant.method, None) == update:
+        is_small = sum(x[0].nbytes for x in block.values()) <= LARGEST_BATCH_BYTES
+        is_wanted = self._mode == "on" or (self._mode == "auto" and is_small)
+        if is_wanted and getattr(self._algorithm, variant.method, None) == update:
+            variant.example = {name: x[0].clone() for name, x in block.items()}
             self._switch_to_captured(variant)
             if self._plan.run.deterministic:  # a repeat must switch at the same update, so this one case waits
                 self.compile_now()

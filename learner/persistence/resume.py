@@ -20,13 +20,13 @@ FIXED = {
     *("env", "hidden", "activation", "layer_norm", "encoder", "frame_stack", "normalize_observations", "action_limit"),
     *("recurrent", "state_size", "dueling", "noisy_scale", "atoms", "quantiles", "return_range", "twin_critics"),
     *("size", "latents", "classes", "conv_channels", "bins", "actor_gradient", "clip_rewards", "scale_rewards"),
-    *("init", "initial_std", "initial_temperature"),
+    *("init", "initial_std", "initial_temperature", "shrink_large_images"),
     *("journal", "column_steps", "n_step", "sequence_steps", "burn_in_steps"),
 }
 """They say what the weights mean, how they began, or how steps are stored. Every other setting may change."""
 NOT_FIXED_IN = {"dreamer": {"n_step"}, "ppo": {"sequence_steps"}}
 DEFINE_THE_SCORE = ("env_args", "eval_env_args", "wrappers", "eval_max_steps")
-BEFORE_THEY_EXISTED = {"scale_rewards": False}
+BEFORE_THEY_EXISTED = {"scale_rewards": False, "shrink_large_images": False}
 """How runs behaved that were stored without these settings."""
 
 

@@ -56,10 +56,16 @@ class RolloutQueue:
         self._counters.dropped_steps += int(state["queued_steps"])
 
     def take(self, count: int) -> Windows:
-        """The `count` columns that have waited longest."""
-        chunks = [entry.chunk for entry in self._pop(count)]
+        """The `count` columns that have waited longest. Each chunk is freed as soon as it has been copied."""
+        entries = self._pop(count)
         self._count()
-        joined = {name: np.concatenate([chunk[name].swapaxes(0, 1) for chunk in chunks]) for name in chunks[0]}
+        joined = {name: np.empty((count, len(x), *x.shape[2:]), x.dtype) for name, x in entries[0].chunk.items()}
+        end = count
+        while entries:
+            entry = entries.pop()
+            for name, array in joined.items():
+                array[end - entry.columns : end] = entry.chunk[name].swapaxes(0, 1)
+            end -= entry.columns
         rows = {name: array.reshape(-1, *array.shape[2:]) for name, array in joined.items()}
         starts = self._layout.history + self._layout.rows * np.arange(count)
         state = rows.pop("state", None)

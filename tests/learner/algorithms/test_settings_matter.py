@@ -85,7 +85,7 @@ OTHER = {
 }
 # cpprb's draws cannot be seeded, and lag needs a second process.
 TESTED_ELSEWHERE = {"prioritized", "priority_alpha", "priority_beta", "priority_max_share", "max_lag_updates"}
-TESTED_ELSEWHERE |= {"conv_channels"}  # which needs images
+TESTED_ELSEWHERE |= {"conv_channels", "shrink_large_images"}  # which need images
 TESTED_ELSEWHERE |= {"scale_rewards", "clip_outlier_rewards"}  # which need odd rewards: see test_scales.py
 
 
