@@ -31,7 +31,7 @@ class Adam(nn.Module):
         self._eps = eps
         first = self._trained[0]
         self._kernels = kernels(first.device)
-        gaps = [-x.numel() % (ALIGNMENT_BYTES // first.element_size()) for x in self._trained]
+        gaps = [-x.numel() % (ALIGNMENT_BYTES // first.element_size()) for x in self._trained[:-1]] + [0]
         self._padding = [(index + 1, first.new_zeros(gap)) for index, gap in enumerate(gaps) if gap]
         self._values = self._flat([x.detach() for x in self._trained]).clone()  # a lone tensor would be a view
         self._means = torch.zeros_like(self._values)
