@@ -5,7 +5,7 @@ import re
 import shutil
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -72,9 +72,16 @@ class Feed:
     rounds_in_flight = 0
     """How many rounds of updates the host may queue before it waits for their results."""
 
-    def in_use(self) -> AbstractContextManager[None]:
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
         """The context for all work on the device."""
-        return nullcontext()
+        try:
+            yield
+        except (MemoryError, RuntimeError) as error:
+            if isinstance(error, MemoryError) or "DefaultCPUAllocator" in str(error):
+                cause = printable(str(error).rpartition("DefaultCPUAllocator: ")[2])
+                raise RunError(f"The learner ran out of memory ({cause}). Lower batch_size or hidden.") from None
+            raise
 
     def synchronize(self) -> None:
         """Wait until the device has done all that is queued."""
@@ -105,7 +112,7 @@ class CudaFeed(Feed):
     def in_use(self) -> Iterator[None]:
         """Makes the GPU current, or pinning and graph capture would open a context on GPU 0. Explains its errors."""
         try:
-            with torch.cuda.device(self._device):
+            with super().in_use(), torch.cuda.device(self._device):
                 yield
         except torch.OutOfMemoryError as error:
             raise RunError(

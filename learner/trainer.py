@@ -10,17 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from greenroom.common.chunks import MAX_CHUNK_BYTES, Layout, Window
-from greenroom.common.errors import UsageError
-from greenroom.common.policies.base import Policy
 from greenroom.common.policies.build import seeded
 from greenroom.common.policies.preprocessing import Tensors
 from greenroom.common.spaces import Array, Arrays, Spaces
-from greenroom.common.system.machine import usable_memory_bytes
 from greenroom.common.system.stopwatch import Stopwatch
 from greenroom.learner.algorithms.base import Moment, Update
-from greenroom.learner.algorithms.registry import check_fit, find_algorithm
-from greenroom.learner.algorithms.settings import AlgorithmSettings, ReplaySettings, RolloutSettings
+from greenroom.learner.algorithms.registry import check_fit
+from greenroom.learner.algorithms.settings import ReplaySettings, RolloutSettings
 from greenroom.learner.algorithms.user_modules import EncoderStatistics, check_user_modules
 from greenroom.learner.compiling.runner import UpdateRunner
 from greenroom.learner.compiling.steps import BURST, JOIN
@@ -29,6 +25,8 @@ from greenroom.learner.counters import Counters
 from greenroom.learner.devices import feed_for
 from greenroom.learner.normalization import ObservationStatistics
 from greenroom.learner.reward_scaling import RewardScaler
+from greenroom.learner.sizing.build import build_within_memory
+from greenroom.learner.sizing.build import chunk_layout as chunk_layout
 from greenroom.learner.stores.limiter import Limiter, ReplayRatioLimiter, RolloutLimiter
 from greenroom.learner.stores.replay_store import ReplayStore, replay_capacity
 from greenroom.learner.stores.rollouts import RolloutQueue
@@ -51,17 +49,16 @@ class Trainer:
         check_fit(run.algo, spaces.actions)
         self._feed = feed_for(device)
         with seeded(run.seed), self._feed.in_use():
-            self.algorithm = find_algorithm(run.algo)(settings, spaces, device)
+            self.algorithm, self.layout, memory = build_within_memory(plan, spaces, device)
             check_user_modules(self.algorithm)
         if self._feed.rounds_in_flight:  # every snapshot and checkpoint starts by asking for the policy's state
             torch.nn.Module.register_state_dict_pre_hook(self.algorithm.policy, lambda *_: self._wait_for_updates())
-        self.layout = chunk_layout(settings, self.algorithm.policy, self.algorithm.window)
         self.rng = np.random.default_rng(run.seed)
         self.counters = counters
         self.store: Store
         self.limiter: Limiter
         if isinstance(settings, ReplaySettings):
-            capacity = replay_capacity(settings, self.layout, run.steps, usable_memory_bytes())
+            capacity = replay_capacity(settings, self.layout, run.steps, memory.for_replay)
             self.store = ReplayStore(settings, self.layout, capacity, self.rng, run.deterministic)
             self.limiter = ReplayRatioLimiter(settings, self.store, self.layout.stride, run.steps, counters)
         else:
@@ -181,24 +178,3 @@ class Trainer:
         self._stopwatch.turn_to("updates")
         self._feed.synchronize()
         self._stopwatch.turn_to("other")
-
-
-def chunk_layout(settings: AlgorithmSettings, policy: Policy, window: Window) -> Layout:
-    spaces, network = policy.spec.spaces, policy.spec.network
-    steps = window.period
-    if isinstance(settings, ReplaySettings):
-        steps = settings.column_steps or (64 if spaces.has_images else 32)
-    layout = Layout(
-        spaces=spaces,
-        window=window,
-        windows_per_column=math.ceil(steps / window.period),
-        extras=policy.extras,
-        frame_stack=network.frame_stack,
-        state_size=network.state_size,
-    )
-    if layout.column_bytes() > MAX_CHUNK_BYTES:
-        raise UsageError(
-            f"One env's part of a chunk would take {layout.column_bytes():,} bytes, past the limit of "
-            f"{MAX_CHUNK_BYTES:,}. Shrink the observation, or lower column_steps or rollout_steps."
-        )
-    return layout

@@ -1,0 +1,1 @@
+"""Estimating a run's memory before anything large is allocated, and refusing a run that cannot fit."""
