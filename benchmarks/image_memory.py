@@ -1,6 +1,6 @@
 """The peak memory of PPO with its defaults on 480×640×3 images: `python -m benchmarks.image_memory`.
 
-It is the sum of the peak resident memory of every process in the run, which is no less than their joint peak.
+The learner's peak is the kernel's record. That of all the processes together is sampled 50 times a second.
 """
 
 import subprocess
@@ -47,19 +47,20 @@ def peak_bytes(process: psutil.Process) -> int:
 
 
 def measure(actors: int) -> None:
-    peaks: dict[int, int] = {}
+    learner = together = 0
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "greenroom", "train", "benchmarks.image_memory:Camera", "--algo=ppo"]
         command += [f"--actors={actors}", f"--steps={ROLLOUTS * ROLLOUT_STEPS - 100}", f"--run-dir={folder}/run"]
         run = psutil.Popen([*command, "--seed=1", "--device=cpu"], stdout=subprocess.DEVNULL)
         while run.poll() is None:
             with suppress(psutil.Error, OSError):
-                for process in (run, *run.children(recursive=True)):
-                    peaks[process.pid] = max(peaks.get(process.pid, 0), peak_bytes(process))
-            time.sleep(0.05)
+                learner = max(learner, peak_bytes(run))
+                resident = sum(x.memory_info().rss for x in (run, *run.children(recursive=True)))
+                together = max(together, learner, resident)
+            time.sleep(0.02)
     assert run.returncode == 0
     rollout = ROLLOUT_STEPS * int(np.prod(SHAPE))
-    sizes = {"rollout_gib": rollout, "peak_gib": sum(peaks.values()), "learner_gib": peaks[run.pid]}
+    sizes = {"rollout_gib": rollout, "learner_gib": learner, "together_gib": together}
     sizes["goal_gib"] = 2 * rollout + GIB
     Ledger("image_memory").add({"actors": actors} | {name: round(x / GIB, 2) for name, x in sizes.items()})
 

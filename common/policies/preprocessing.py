@@ -14,6 +14,7 @@ Tensors = dict[str, Tensor]
 
 CLIP_STANDARD_DEVIATIONS = 10.0
 SHRUNK_SIDE = 128
+BAND_HEIGHT = 16  # rows of a shrunk image that are made at a time, which bounds the floats in between
 
 
 class Flat(nn.Module):
@@ -96,10 +97,13 @@ class Pixels(nn.Module):
         height, width = image_sides(self.leaf)
         if height % rows or width % columns:
             x = functional.pad(x, (0, -width % columns, 0, -height % rows))
-        strips = x[..., ::rows, :].to(torch.float32, copy=True)
-        for row in range(1, rows):
-            strips += x[..., row::rows, :]
-        return sum((strips[..., column::columns] for column in range(1, columns)), strips[..., ::columns])
+        sums = []
+        for band in x.split(rows * BAND_HEIGHT, -2):
+            strips = band[..., ::rows, :].to(torch.float32, copy=True)
+            for row in range(1, rows):
+                strips += band[..., row::rows, :]
+            sums.append(sum((strips[..., column::columns] for column in range(1, columns)), strips[..., ::columns]))
+        return torch.cat(sums, -2)
 
 
 class Preprocessor(nn.Module):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from greenroom.common.errors import UsageError
+from greenroom.common.policies.spec import is_large_image
 from greenroom.common.spaces import Spaces
 from greenroom.common.system.encoding import is_plain
 
@@ -18,6 +19,12 @@ FEATURES: dict[str, Callable[[Mapping[str, Any], Spaces | None], object]] = {
     "images": lambda settings, _: settings.get("images", True) is not True,
     "Q-values for actions of several parts": lambda settings, spaces: (
         "dueling" in settings and spaces is not None and spaces.actions.kind == "multi_discrete"
+    ),
+    "shrink_large_images": lambda settings, spaces: (
+        settings.get("shrink_large_images")
+        and not settings.get("encoder")
+        and spaces is not None
+        and any(map(is_large_image, spaces.leaves))
     ),
 }
 """By the name that actors send: whether a run uses the feature. Its spaces are None until an actor is admitted."""

@@ -1,6 +1,7 @@
 """Large images get a network that fits them, and are never copied whole. Smaller ones and older runs keep theirs."""
 
 import json
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -8,9 +9,11 @@ import torch
 from gymnasium import spaces
 from torch.nn import functional
 
+from greenroom import UsageError
 from greenroom.actor.envs.describe import describe
 from greenroom.common.policies.preprocessing import Pixels
 from greenroom.common.policies.spec import NetworkSpec, PolicySpec, StochasticSpec
+from greenroom.common.rpc.features import check_features
 from greenroom.common.snapshots import Snapshot
 from greenroom.inference.onnx import to_onnx
 from greenroom.inference.policy import Built
@@ -64,6 +67,9 @@ def test_the_spec_mentions_shrinking_only_where_an_image_is_shrunk(shape, encode
     spec = PolicySpec(spaces=describe(camera(shape)), network=network, output=StochasticSpec())
     assert ("shrink_large_images" in json.loads(spec.model_dump_json())["network"]) == is_said
     assert PolicySpec.parse(spec.model_dump_json()) == spec
+    settings = resolve({"env": "camera", "algo": "ppo", "seed": 1, "encoder": encoder}).config
+    with pytest.raises(UsageError, match="uses shrink_large_images") if is_said else nullcontext():
+        check_features(settings, spec.spaces, supported=[])  # as an actor of the first release
 
 
 def test_a_run_from_before_the_setting_resumes_with_whole_images():
@@ -78,6 +84,7 @@ def test_a_run_from_before_the_setting_resumes_with_whole_images():
 def test_a_policy_warm_starts_loads_and_exports_with_the_network_that_it_was_trained_with(shrinks, monkeypatch):
     monkeypatch.setattr("greenroom.common.policies.spec.LARGE_IMAGE_PIXELS", 100)
     monkeypatch.setattr("greenroom.common.policies.preprocessing.SHRUNK_SIDE", 8)
+    monkeypatch.setattr("greenroom.common.policies.preprocessing.BAND_HEIGHT", 4)
     brief = {"steps": 8, "rollout_steps": 4, "epochs": 1, "eval_every_steps": 0}
     old = train_briefly(camera, "ppo", shrink_large_images=shrinks, **brief)
     new = train_briefly(camera, "ppo", init_from=str(old.dir), **brief)
