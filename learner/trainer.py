@@ -26,7 +26,6 @@ from greenroom.learner.devices import feed_for
 from greenroom.learner.normalization import ObservationStatistics
 from greenroom.learner.reward_scaling import RewardScaler
 from greenroom.learner.sizing.build import build_within_memory
-from greenroom.learner.sizing.build import chunk_layout as chunk_layout
 from greenroom.learner.stores.limiter import Limiter, ReplayRatioLimiter, RolloutLimiter
 from greenroom.learner.stores.replay_store import ReplayStore, replay_capacity
 from greenroom.learner.stores.rollouts import RolloutQueue

@@ -13,12 +13,13 @@ from greenroom.common.errors import UsageError
 from greenroom.common.spaces import Spaces
 from greenroom.common.system.machine import usable_memory_bytes
 from greenroom.display.live import echo
-from greenroom.learner.algorithms.registry import ALGORITHMS, check_fit, default_algorithm, find_algorithm
+from greenroom.learner.algorithms.registry import ALGORITHMS, check_fit, default_algorithm
 from greenroom.learner.algorithms.settings import ReplaySettings
 from greenroom.learner.config.resolve import provisional, resolve
+from greenroom.learner.devices import choose_device
+from greenroom.learner.sizing.build import Sized, build_within_memory
 from greenroom.learner.stores.replay import bytes_per_step
 from greenroom.learner.stores.replay_store import replay_capacity
-from greenroom.learner.trainer import chunk_layout
 
 FIRST_UPDATE_STEPS = 16
 
@@ -46,8 +47,10 @@ def check_env(given: dict[str, Any]) -> None:
     echo(f"{'problems'.ljust(width)}{len(found.problems) or 'none'} found")
     for problem in found.problems:
         echo(f"  - {problem}")
-    check_fit(resolve(given | {"algo": algo}).run.algo, spaces.actions)
-    echo("replay".ljust(width) + _replay(given, [algo, *fitting], spaces))
+    plan = resolve(given | {"algo": algo})
+    check_fit(plan.run.algo, spaces.actions)
+    sized = build_within_memory(plan, spaces, choose_device(plan.run.device))  # which refuses a run that cannot fit
+    echo("replay".ljust(width) + _replay(given, [algo, *fitting], sized))
     echo("update".ljust(width) + _first_update(given | {"algo": algo}))
 
 
@@ -64,20 +67,19 @@ def _episodes(found: Diagnosis) -> str:
     return f"{len(found.episodes)} ended, with a mean length of {length:,.0f} and a mean return of {score:.4g}"
 
 
-def _replay(given: dict[str, Any], algos: list[str], spaces: Spaces) -> str:
+def _replay(given: dict[str, Any], algos: list[str], sized: Sized) -> str:
     """The replay memory of the first of `algos` that has a replay. The user's settings apply to `algos[0]` only."""
     for algo in algos:
         plan = resolve((given if algo == algos[0] else {key: given[key] for key in ("env", "seed")}) | {"algo": algo})
         if isinstance(plan.algorithm, ReplaySettings):
-            try:
-                algorithm = find_algorithm(plan.run.algo)(plan.algorithm, spaces, torch.device("cpu"))
-            except UsageError:
-                if algo == algos[0]:
-                    raise
-                continue
-            layout = chunk_layout(plan.algorithm, algorithm.policy, algorithm.window)
+            if algo != algos[0]:
+                try:
+                    sized = build_within_memory(plan, sized.layout.spaces, torch.device("cpu"))
+                except UsageError:
+                    continue
+            layout = sized.layout
             memory = usable_memory_bytes()
-            steps = replay_capacity(plan.algorithm, layout, 10**15, memory)
+            steps = replay_capacity(plan.algorithm, layout, 10**15, sized.memory.for_replay)
             each = bytes_per_step(layout)
             return ("" if algo == algos[0] else f"none with {algos[0]}; ") + (
                 f"{each:,.0f} bytes a step with {algo}, so {steps * each / 1e6:,.0f} MB when its {steps:,} steps are "

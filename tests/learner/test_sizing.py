@@ -8,6 +8,7 @@ from torch.overrides import TorchFunctionMode
 
 from greenroom import UsageError
 from greenroom.actor.envs.describe import describe
+from greenroom.cli.check import check_env
 from greenroom.common.errors import RunError
 from greenroom.learner.config.resolve import resolve
 from greenroom.learner.counters import Counters
@@ -66,6 +67,12 @@ def job(algo, observations, **settings):
 def test_a_job_that_cannot_fit_is_refused_before_it_is_built(algo, observations, settings, message):
     with pytest.raises(UsageError, match=message), NothingLarge():
         Trainer(*job(algo, observations, **settings), CPU, Counters())
+
+
+@pytest.mark.usefixtures("memory")
+def test_check_refuses_what_a_run_would():
+    with pytest.raises(UsageError, match="for a rollout"), NothingLarge():
+        check_env({"env": "CartPole-v1", "algo": "ppo", "rollout_steps": 65536, "rollout_envs": 4096})
 
 
 def test_the_parts_count_together_and_a_default_replay_takes_what_they_leave(memory):
