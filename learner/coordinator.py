@@ -176,17 +176,26 @@ class Coordinator:
                 raise UsageError(f"The run's env is {self.settings.env}, not {request.own_env}. Leave out --env.")
             try:
                 algo = self._given.get("algo") or default_algorithm(spaces.actions, "action_limit" in self._given)
-                run = TrainingRun(resolve(self._given | {"algo": algo}), spaces, request.env_fingerprint, self.context)
+                plan = resolve(self._given | {"algo": algo})
+                run = TrainingRun(plan, self._run_spaces(spaces), request.env_fingerprint, self.context)
             except UsageError as error:
                 self.error = None if request.own_env else error
                 raise
             self._start(run)
         assert self.run is not None
-        if spaces != self.run.spaces:
+        if not self.run.spaces.accepts(spaces):
             raise UsageError(
                 f"This actor's env differs from the run's {self.settings.env}: {self.run.spaces.difference(spaces)}."
             )
         return self.run
+
+    def _run_spaces(self, described: Spaces) -> Spaces:
+        """Wide action ranges are not marked where `action_limit` narrows them, so that older actors can join, or where
+        the run starts from a policy that took them for unbounded."""
+        unmarked = described.without_wide_ranges()
+        if self.context.warm_start is not None:
+            return unmarked if self.context.warm_start.snapshot.info.policy.spaces == unmarked else described
+        return unmarked if self._given.get("action_limit") else described
 
     def _start(self, run: TrainingRun) -> None:
         self.run, self.settings = run, run.plan.run

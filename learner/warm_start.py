@@ -66,7 +66,7 @@ class WarmStart:
         return {key: x for key, x in shape.items() if key in fields and x is not None} | given | {"algo": algo}
 
     def check_spaces(self, spaces: Spaces) -> None:
-        if spaces != (theirs := self.snapshot.info.policy.spaces):
+        if not (theirs := self.snapshot.info.policy.spaces).accepts(spaces):
             raise UsageError(f"This env differs from that of {self.source}: {theirs.difference(spaces)}.")
 
     def load_into(self, trainer: Trainer) -> str:

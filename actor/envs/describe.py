@@ -105,7 +105,9 @@ def _action_tree(space: gym.Space[Any], path: Path) -> ActionTree:
             f"{label} is a {type(space).__name__} space, and greenroom acts in Box, Discrete, MultiDiscrete and "
             "MultiBinary spaces, alone or in a Dict or Tuple. Convert it with a gymnasium.ActionWrapper."
         )
-    return _checked(ActionLeaf, label, **_action_fields(space))
+    leaf = _checked(ActionLeaf, label, **_action_fields(space))
+    wide = leaf.model_copy(update={"wide": True})
+    return wide if (wide.bounded() != leaf.bounded()).any() else leaf
 
 
 def _action_fields(space: Any) -> dict[str, Any]:

@@ -115,7 +115,7 @@ class Spaces(Record):
     def difference(self, other: "Spaces") -> str:
         """The first way in which `other` differs from these spaces."""
         if self != other == self.without_wide_ranges():
-            return f"an older greenroom takes an action range wider than {WIDEST_PLAIN_RANGE:,.0f} for unbounded"
+            return f"its older greenroom takes an action range over {WIDEST_PLAIN_RANGE:,.0f} for unbounded. Upgrade it"
         mine, theirs = self._parts(), other._parts()
         for name in mine | theirs:
             a, b = mine.get(name, "missing"), theirs.get(name, "missing")

@@ -78,7 +78,7 @@ def score(
     def play_in(envs: list[Env], count: int) -> Played:
         find_mask = mask_finder(envs[0], *reset(envs[0], seed))
         spaces = describe(envs[0], masked=find_mask is not None)
-        if spaces != info.policy.spaces:
+        if not info.policy.spaces.accepts(spaces):
             raise UsageError(f"This env differs from the policy's: {info.policy.spaces.difference(spaces)}.")
         batch = SeparateEnvs(envs, spaces, find_mask if spaces.masked else None)
         return play(module, batch, count, seed, max_steps or info.eval_max_steps)

@@ -49,7 +49,7 @@ def units(exponents, shifts):
 @pytest.mark.parametrize("algo", slow_unless("dqn", "sac", "ppo"))
 def test_an_agent_learns_in_any_units(algo):
     @settings(max_examples=3, phases=[Phase.generate])
-    @given(units([-7, 9, -20, 3], [300, 0, -5]), units([5, -4, -12, 20], [-100, 0, 20]), units([4, -3, 1], [1, 0, -9]))
+    @given(units([-7, 9, -20, 3], [300, 0, -5]), units([5, -4, -12, 20], [-100, 0, 20]), units([5, -3, 8], [1, 0, -9]))
     def check(seen, paid, acted):
         ranged = "discrete" not in ALGORITHMS[algo].action_kinds or (algo == "ppo" and acted[1])
         action_range = {"action_range": (acted[0] * (acted[1] - 1), acted[0] * (acted[1] + 1))} if ranged else {}
