@@ -22,9 +22,12 @@ class Container(Generic[R]):
     info_type: type[R]
 
     def pack(self, info: R, arrays: Arrays) -> bytes:
-        """The arrays must be contiguous."""
+        """The arrays must be contiguous. Fields marked `exclude` go under `more`, which older readers ignore."""
         text = info.model_dump_json()
         metadata = {f"greenroom_{self.kind}": str(self.version), "info": text, "crc32": _checksum(text, arrays)}
+        fields = self.info_type.model_fields
+        if more := {key: x for key, x in info if fields[key].exclude and x != fields[key].default}:
+            metadata["more"] = json.dumps(more)
         return safetensors.numpy.save(arrays, metadata)
 
     def unpack(self, data: bytes) -> tuple[R, Arrays]:
@@ -41,6 +44,8 @@ class Container(Generic[R]):
             raise NewerFormatError(self.kind, version, self.version)
         if metadata.get("crc32") != _checksum(text, arrays):
             raise MalformedError("it does not match its checksum")
+        if "more" in metadata:
+            text = f"{text.removesuffix('}')},{metadata['more'].removeprefix('{')}"
         return self.info_type.parse(text), arrays
 
 

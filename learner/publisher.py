@@ -1,5 +1,7 @@
 """Turning the policy that is being trained into snapshots."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from greenroom.common.errors import RunError, UsageError
@@ -21,7 +23,16 @@ class DivergedError(RunError):
 
 
 class Publisher:
-    def __init__(self, policy: Policy, run: RunSettings, counters: Counters, run_id: str, first_version: int) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        run: RunSettings,
+        counters: Counters,
+        run_id: str,
+        first_version: int,
+        reward_units: Callable[[], dict[str, float]] = dict,
+    ) -> None:
+        self._reward_units = reward_units
         self._policy, self._counters = policy, counters
         self._trained = [name for name, _ in policy.named_parameters()]
         self.info = SnapshotInfo(
@@ -49,6 +60,6 @@ class Publisher:
             if not np.abs(weights[name]).max(initial=0) < LARGEST_WEIGHT:
                 raise DivergedError(name, counters.updates)
         now = {"version": self.info.version + 1, "env_steps": counters.env_steps, "updates": counters.updates}
-        self.info = self.info.model_copy(update=now)
+        self.info = self.info.model_copy(update=now | self._reward_units())
         self.latest = Published(self.info.run_id, self.info.version, Snapshot(self.info, weights).encode())
         return self.latest

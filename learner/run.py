@@ -54,7 +54,9 @@ class TrainingRun:
         if context.warm_start is not None:
             log.info(context.warm_start.load_into(trainer))
         run_id, first_version = context.reservations.run_id, context.reservations.first_version
-        self.publisher = Publisher(trainer.algorithm.policy, plan.run, counters, run_id, first_version)
+        self.publisher = Publisher(
+            trainer.algorithm.policy, plan.run, counters, run_id, first_version, trainer.rewards.units
+        )
         self.evaluations = Evaluations(plan.run)
         self.metrics = MetricsLog(context.folder, trainer, context.stopwatch)
         self.checkpointer = Checkpointer(

@@ -23,8 +23,8 @@ from greenroom.learner.compiling.steps import BURST, JOIN
 from greenroom.learner.config.run_settings import Plan
 from greenroom.learner.counters import Counters
 from greenroom.learner.devices import feed_for
-from greenroom.learner.normalization import ObservationStatistics
-from greenroom.learner.reward_scaling import RewardScaler
+from greenroom.learner.normalization.observations import ObservationStatistics
+from greenroom.learner.normalization.rewards import RewardScaler
 from greenroom.learner.sizing.build import build_within_memory
 from greenroom.learner.stores.limiter import Limiter, ReplayRatioLimiter, RolloutLimiter
 from greenroom.learner.stores.replay_store import ReplayStore, replay_capacity

@@ -53,7 +53,8 @@ class WarmStart:
         if any(map(is_large_image, spec.spaces.leaves)):
             shape["shrink_large_images"] = spec.network.shrink_large_images
         if isinstance(spec.output, QValuesSpec):
-            support = self.snapshot.weights.get("support")
+            is_raw = info.reward_unit == 1 and not info.reward_offset  # otherwise the support is chosen anew
+            support = self.snapshot.weights.get("support") if is_raw else None
             shape |= {"dueling": spec.output.dueling, "noisy_scale": spec.output.noise_scale}
             shape |= {"atoms" if spec.output.head == "categorical" else "quantiles": spec.output.atoms}
             shape |= {"return_range": None if support is None else support[[0, -1]].tolist()}
@@ -85,6 +86,7 @@ class WarmStart:
             if isinstance(module, Target):
                 module.catch_up()
         trainer.statistics.take_from_policy(env_steps := self.snapshot.info.env_steps)
+        trainer.rewards.start_from(self.snapshot.info)
         afresh = f" These start afresh: {', '.join(sorted(lacking))}." if lacking else ""
         return f"Starting from {self.source}, which had trained for {env_steps:,} steps.{afresh}"
 

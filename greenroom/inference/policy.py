@@ -103,11 +103,13 @@ class TrainedPolicy:
                 f"scores() needs discrete actions, and this policy's are continuous: {actions}. "
                 "To see how they spread, sample some with policy(observation, explore=True)."
             )
-        module = self.module
+        info, module, _ = self._current()
         with torch.inference_mode(), default_torch_state():
             rows, first, state, is_batch = self._inputs(module, observation, mask)
             features, _ = module.features(rows, first, state)
             scores = module.choice_scores(features, rows.get("mask")).numpy()
+        if info.policy.output.family == "q_values":
+            scores = scores * np.float32(info.reward_unit)
         scores = scores if is_batch else scores[0]
         return actions.nest({path: scores[..., columns] for path, columns in actions.mask_columns.items()})
 

@@ -126,6 +126,14 @@ def test_an_offset_is_subtracted_only_while_episodes_have_one_length(caplog):
     assert caplog.text.count("subtract the offset in the env") == 1
 
 
+@pytest.mark.parametrize("algo", ["dqn", "c51"])
+def test_q_values_are_in_the_envs_units_after_a_warm_start_too(algo):
+    first = train(algo, {"gamma": 0, "run_dir": "first"}, paid=(1e-5, 0))
+    second = train(algo, {"gamma": 0, "steps": 220, "init_from": first.dir, "learning_rate": 1e-6}, paid=(1e-5, 0))
+    for run in (first, second):
+        assert greenroom.load(run.dir).scores([0.6]) == pytest.approx([-1e-5, 1e-5], rel=0.2)
+
+
 def test_a_resume_keeps_the_units():
     train("dqn", {"steps": 300, "run_dir": "run"}, paid=(1e-3, 50))
     with reopened("run", steps=400) as run:

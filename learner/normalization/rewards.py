@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from greenroom.common.chunks import Layout
+from greenroom.common.snapshots import SnapshotInfo
 from greenroom.common.spaces import Array, Arrays
 from greenroom.common.system.logs import once, throttled
 from greenroom.learner.algorithms.settings import AlgorithmSettings
@@ -75,6 +76,14 @@ class RewardScaler:
         if self._is_stale:
             self._is_stale, self._transform = False, self._fit()
         return self._transform
+
+    def units(self) -> dict[str, float]:
+        return {"reward_unit": self.unit, "reward_offset": self.offset}
+
+    def start_from(self, source: SnapshotInfo) -> None:
+        """Keep the unit that another run's values were learned in, and choose an offset only if it had one."""
+        self.unit = source.reward_unit if self._scales else 1.0
+        self._has_begun = not source.reward_offset
 
     def state(self) -> Arrays:
         """The histogram is rebuilt from the journal."""

@@ -1,0 +1,1 @@
+"""Running statistics that make learning independent of the units of observations and rewards."""
