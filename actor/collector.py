@@ -6,12 +6,13 @@ import numpy as np
 import torch
 
 from greenroom.actor.chunk_writer import ChunkWriter
-from greenroom.actor.envs.batch import EnvBatch, Episode
+from greenroom.actor.envs.batch import EnvBatch, Episode, Progress
 from greenroom.common.chunks import Layout
 from greenroom.common.errors import printable
 from greenroom.common.policies.base import Exploration, Policy
 from greenroom.common.rpc.protocol import MAX_ERROR_LENGTH, MAX_INFO_KEY_LENGTH, MAX_INFO_KEYS
 from greenroom.common.spaces import Arrays
+from greenroom.common.system.isolation import PolicyMode
 from greenroom.common.system.stopwatch import Stopwatch
 from greenroom.proto import data_pb2 as data
 
@@ -45,10 +46,11 @@ class Collector:
         self._generator = torch.Generator().manual_seed(seed)
         self._rng = np.random.default_rng(seed)
         self._ladder = np.array([self._ladder_epsilon() for _ in envs.row["first"]], np.float32)
-        self._state = policy.initial_state(len(self._ladder))
+        with PolicyMode():
+            self._state = policy.initial_state(len(self._ladder))
 
-    @torch.inference_mode()
     def collect(self, credit: data.Credit) -> tuple[data.Header, Arrays]:
+        self.envs.progress = Progress.of(credit)
         columns = range(credit.columns)
         row = {name: array[: credit.columns] for name, array in self.envs.row.items()}
         tensors = {name: torch.from_numpy(array) for name, array in row.items()}
@@ -56,15 +58,17 @@ class Collector:
         epsilon = np.maximum(self._ladder[: credit.columns] * credit.ladder, credit.epsilon)
         exploration = Exploration(self._generator, torch.from_numpy(epsilon) if epsilon.any() else None)
         scale = self._policy.scale.forward
+        policy_mode = PolicyMode()
         episodes = []
         for _ in range(self._layout.stride):
             self._check_in()
             self.stopwatch.turn_to("policy")
-            action, extras, next_state = self._policy.forward(tensors, tensors["first"], state, exploration)
+            with policy_mode:
+                action, extras, next_state = self._policy.forward(tensors, tensors["first"], state, exploration)
+                scaled = scale(action).numpy()
             decided = {"action": action, **extras} | ({"state": state["state"]} if "state" in state else {})
             self._writer.amend({name: tensor.numpy() for name, tensor in decided.items()}, columns)
             state = next_state
-            scaled = scale(action).numpy()
             self.stopwatch.turn_to("env")
             for episode in self.envs.advance(scaled, columns):
                 episodes.append(episode)
@@ -75,8 +79,9 @@ class Collector:
                     epsilon[episode.env] = max(self._ladder[episode.env], credit.epsilon)
             self._writer.append(row, columns)
         self.stopwatch.turn_to("link")
-        for name, tensor in state.items():
-            self._state[name][: credit.columns] = tensor
+        with policy_mode:
+            for name, tensor in state.items():
+                self._state[name][: credit.columns] = tensor
         faults = [episode.fault for episode in episodes if episode.fault]
         header = data.Header(
             sequence=credit.sequence,

@@ -1,4 +1,4 @@
-"""Scoring a policy: greedy episodes, several at a time."""
+"""Scoring a policy: whole episodes, greedy unless it is told to explore, several at a time."""
 
 import sys
 from collections.abc import Callable
@@ -9,7 +9,8 @@ import torch
 from greenroom.actor.envs.batch import EnvBatch, Episode
 from greenroom.actor.envs.separate import env_seed
 from greenroom.common.errors import RunError
-from greenroom.common.policies.base import Policy
+from greenroom.common.policies.base import Exploration, Policy
+from greenroom.common.system.isolation import PolicyMode
 
 UNLIMITED_ENV_STEPS = 2_000
 """Where an episode is cut off if neither the settings nor the env give a limit."""
@@ -25,7 +26,6 @@ class Played(NamedTuple):
     """The fault of each episode that was left out and replaced by another."""
 
 
-@torch.inference_mode()
 def play(
     policy: Policy,
     envs: EnvBatch,
@@ -34,11 +34,14 @@ def play(
     max_steps: int | None = None,
     check_in: Callable[[], None] = lambda: None,
     longest_episode: int = 0,
+    exploration: Exploration | None = None,
 ) -> Played:
     """Each episode has its own seed and is played to its end, so short ones are not favoured and the number of envs
     does not change the result."""
     limit = max_steps or min(envs.time_limit or UNLIMITED_ENV_STEPS, longest_episode or sys.maxsize)
     row = {name: torch.from_numpy(array) for name, array in envs.row.items()}
+    policy_mode = PolicyMode()
+    envs.progress = None  # a curriculum is for training episodes only
     played: list[Episode] = []
     faults: list[str] = []
     capped = 0
@@ -47,12 +50,15 @@ def play(
             raise RunError(f"{len(faults)} of an evaluation's episodes broke, and {len(played)} ended. {faults[-1]}")
         running = list(range(min(len(row["first"]), episodes - len(played))))
         envs.start([env_seed(seed, 0, len(played) + len(faults) + index) for index in running])
-        state = policy.initial_state(len(row["first"]))
+        with policy_mode:
+            state = policy.initial_state(len(row["first"]))
         wave = []
         for _ in range(limit):
             check_in()
-            action, _, state = policy.forward(row, row["first"], state)
-            for episode in envs.advance(policy.scale.forward(action).numpy(), running):
+            with policy_mode:
+                action, _, state = policy.forward(row, row["first"], state, exploration)
+                scaled = policy.scale.forward(action).numpy()
+            for episode in envs.advance(scaled, running):
                 wave.append(episode)
                 running.remove(episode.env)
             if not running:

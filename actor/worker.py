@@ -1,5 +1,6 @@
 """An actor's main loop: join, build the envs, then do the jobs that the learner hands out."""
 
+import json
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
@@ -7,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from greenroom.actor.collector import Collector, tally
-from greenroom.actor.envs.build import fingerprint
+from greenroom.actor.envs.build import Recipe, fingerprint
 from greenroom.actor.envs.local import LocalEnvs
 from greenroom.actor.envs.separate import env_seed
 from greenroom.actor.envs.watchdog import Watchdog
@@ -15,8 +16,12 @@ from greenroom.actor.evaluation import play
 from greenroom.actor.link.base import Link, RunOver
 from greenroom.common.chunks import Layout
 from greenroom.common.errors import printable
+from greenroom.common.rpc.features import FEATURES
 from greenroom.common.rpc.protocol import MAX_ERROR_LENGTH
 from greenroom.common.snapshots import Snapshot
+from greenroom.common.system.encoding import merge
+from greenroom.common.system.imports import absolute
+from greenroom.common.system.isolation import UserCode, outside_user_code, torch_defaults
 from greenroom.proto import control_pb2 as control
 from greenroom.proto import data_pb2 as data
 
@@ -28,6 +33,8 @@ class ActorOptions:
     envs: int | None = None
     env: str | Callable[..., Any] | None = None
     env_args: dict[str, Any] = field(default_factory=dict)
+    local: dict[str, Any] = field(default_factory=dict)
+    """The arguments and wrappers that exist in this process only."""
 
 
 def work(link: Link, options: ActorOptions, watchdog: Watchdog | None = None) -> None:
@@ -36,18 +43,26 @@ def work(link: Link, options: ActorOptions, watchdog: Watchdog | None = None) ->
     with suppress(RunOver):
         assignment = link.join()
         watchdog.timeout_seconds = assignment.env_timeout_seconds
-        with closing(LocalEnvs(assignment, watchdog)) as envs:
+        seed = env_seed(assignment.seed, 2, assignment.env_index)
+        with UserCode(seed), closing(LocalEnvs(assignment, watchdog)) as envs:
             _Worker(link, assignment, envs, options).run()
 
 
 class _Worker:
     def __init__(self, link: Link, assignment: control.Assignment, envs: LocalEnvs, options: ActorOptions) -> None:
         source = options.env or assignment.env
+        recipe = Recipe(
+            absolute(source) if isinstance(source, str) else source,
+            merge(json.loads(assignment.env_args_json), options.env_args),
+            json.loads(assignment.wrappers_json or "[]"),
+            options.local,
+        )
         request = control.AdmitRequest(
-            spaces_json=envs.describe(source, options.env_args).model_dump_json(),
+            spaces_json=envs.describe(recipe).model_dump_json(),
             envs=options.envs,
             own_env=options.env if isinstance(options.env, str) else "",
-            env_fingerprint=fingerprint(source),
+            env_fingerprint=fingerprint(recipe),
+            features=FEATURES,
         )
         admission = link.admit(request)
         training_envs = envs.for_training(admission)
@@ -56,7 +71,8 @@ class _Worker:
         seed = env_seed(assignment.seed, 1, assignment.env_index)
         self._link = link
         self._info = snapshot.info
-        self._policy, self._eval_policy = snapshot.build(), snapshot.build()
+        with outside_user_code(), torch_defaults():
+            self._policy, self._eval_policy = snapshot.build(), snapshot.build()
         self._eval_envs = cache(envs.for_evaluation)  # most actors never evaluate, so these are built on first use
         self._collector = Collector(training_envs, self._policy, layout, seed, link.check_in)
 

@@ -1,27 +1,31 @@
 """Parsing settings' values, in the same way from a flag and from a config file."""
 
+import ast
 import json
 import math
 import re
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 from greenroom.common.errors import UsageError
 
-MAX_CONFIG_BYTES = 1 << 20
+MAX_CONFIG_BYTES = 1 << 22
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None, "inf": math.inf, "-inf": -math.inf}
 _SUFFIXES = {"k": 10**3, "K": 10**3, "M": 10**6}
 _NUMBER = re.compile(r"[+-]?(?!0\d)(\d+(_\d+)*\.?\d*|\.\d+)([eE][+-]?\d{1,3})?")
+_NESTED = re.compile(r"""[\[\]{}"']|(^|,)\s*\(""")
 _ASSIGNMENT = re.compile(r"""^(\s*[\w.\-"'\s]+=\s*)(.*?)(\s+#.*)?$""")
 _NONE = {"none": True}  # TOML has no null, so a file spells it as this table
+_AS_TYPED = "$as typed"  # the key of a table that carries a value which is not TOML through the parser
 
 
 def parse_value(text: str) -> Any:
-    """A number (`1e6`, `1_000`, `100k`), a boolean, None, a list or a table; anything else stays text."""
+    """A number (`1e6`, `1_000`, `100k`), a boolean, None or a collection (TOML, JSON or Python); else text."""
     word = text.strip()
     if word.lower() in _WORDS:
         return _WORDS[word.lower()]
@@ -32,16 +36,20 @@ def parse_value(text: str) -> Any:
         return int(count) if count == int(count) else text
     if word[:1] + word[-1:] not in ("[]", "()", "{}", '""', "''") or len(word) < 2:
         return text
-    bracketed = f"[{word[1:-1]}]" if word[0] == "(" else word
-    try:
-        return tomllib.loads(f"value = {bracketed}", parse_float=_number)["value"]
-    except (tomllib.TOMLDecodeError, RecursionError):
-        if bracketed[0] == "[" and not re.search(r"""[\[\]{}"']""", bracketed[1:-1]):
-            return [parse_value(item.strip()) for item in bracketed[1:-1].split(",") if item.strip()]
-        try:
-            return json.loads(word, parse_float=_number)
-        except (ValueError, RecursionError):
-            return text
+    is_tuple = word[0] == "("
+    bracketed = f"[{word[1:-1]}]" if is_tuple else word
+    items = None
+    with suppress(tomllib.TOMLDecodeError, RecursionError):
+        items = tomllib.loads(f"value = {bracketed}", parse_float=_number)["value"]
+    if items is None and bracketed[0] == "[" and not _NESTED.search(bracketed[1:-1]):
+        items = [parse_value(item.strip()) for item in bracketed[1:-1].split(",") if item.strip()]
+    if items is not None:
+        return tuple(items) if is_tuple else items
+    with suppress(ValueError, RecursionError):
+        return json.loads(word, parse_float=_number)
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return ast.literal_eval(word)
+    return text
 
 
 def _number(text: str) -> int | float:
@@ -68,7 +76,7 @@ def read_config(path: Path) -> dict[str, Any]:
     lines = _read_text(path).replace("\r\n", "\n").replace("\r", "\n").split("\n")
     for _ in range(100):
         try:
-            return dict(_replace(tomllib.loads("\n".join(lines), parse_float=_number), _NONE, None))
+            return dict(_map(_from_toml, tomllib.loads("\n".join(lines), parse_float=_number)))
         except RecursionError:
             raise UsageError(f"{path} is nested too deeply.") from None
         except tomllib.TOMLDecodeError as error:
@@ -85,7 +93,7 @@ def config_text(values: dict[str, Any]) -> str:
     """The TOML that `read_config` reads back as `values`."""
     import tomli_w
 
-    return tomli_w.dumps(_replace(values, None, _NONE))
+    return tomli_w.dumps(_map(lambda value: _NONE if value is None else value, values))
 
 
 def _read_text(path: Path) -> str:
@@ -111,14 +119,19 @@ def _as_toml(line: str) -> str:
     value = parse_value(match[2].strip())
     if isinstance(value, dict) or (isinstance(value, str) and re.search(r"""["'“”‘’\[\]{}=]""", value)):  # noqa: RUF001
         return line  # a broken string, list or table: taking it for text would hide the mistake
-    return re.sub(r"\s", " ", match[1]) + ("{none = true}" if value is None else json.dumps(value, ensure_ascii=False))
+    return re.sub(r"\s", " ", match[1]) + f'{{"{_AS_TYPED}" = {json.dumps(match[2].strip(), ensure_ascii=False)}}}'
 
 
-def _replace(value: Any, old: Any, new: Any) -> Any:
-    if value == old:
-        return new
+def _from_toml(value: Any) -> Any:
+    if isinstance(value, dict) and _AS_TYPED in value:
+        return parse_value(str(value[_AS_TYPED]))
+    return None if value == _NONE else value
+
+
+def _map(function: Callable[[Any], Any], value: Any) -> Any:
+    """Apply a function to every value, from the innermost outwards."""
     if isinstance(value, dict):
-        return {key: _replace(item, old, new) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_replace(item, old, new) for item in value]
-    return value
+        value = {key: _map(function, item) for key, item in value.items()}
+    elif isinstance(value, list | tuple):
+        value = [_map(function, item) for item in value]
+    return function(value)

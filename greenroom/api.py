@@ -64,25 +64,32 @@ def train(
     """Train an agent, as `greenroom train` does, and return its run. Ctrl-C saves the policy and returns too.
 
     `env` is an id, `package.module:Id`, `path/to/file.py:Name`, a class, a factory or an instance. Any setting can be
-    a keyword argument: `steps`, `seed`, `device`, `stop_at_return`, `init_from`, `gamma`, `env_args={...}` and so on.
+    a keyword argument: `steps`, `seed`, `device`, `stop_at_return`, `init_from`, `gamma`, `env_args={...}`,
+    `wrappers=[...]` and so on.
     `on_metrics` is called with each line of metrics, and stops the run by returning False.
     """
     from greenroom.arguments import gather, whole_number
-    from greenroom.display.live import Display, default_display
-    from greenroom.env_names import TRAINED_HERE, name_env
+    from greenroom.common.system.modules import note_edits
+    from greenroom.display.live import default_display
+    from greenroom.display.quiet import QuietDisplay
+    from greenroom.env_names import TRAINED_HERE, name_env, split_partial
     from greenroom.launch.run import Launch, launch
 
+    note_edits()
+    env, keywords = split_partial(env)
     named = name_env(env)
-    display = Display() if quiet else default_display()
+    display = QuietDisplay() if quiet else default_display()
     chosen = {key: x for key, x in (settings | {"algo": algo}).items() if x is not None or key not in _FLAGS}
     single = {"envs_per_actor": 1, "eval_envs": 0} if named.single else {}
-    given = gather(config, chosen, single, {"env": named.name})
-    if named.local is not None:
+    local: dict[str, Any] = {}
+    given = gather(config, {"env_args": keywords}, chosen, single, {"env": named.name}, local=local)
+    if named.local is not None or local:
         actors = 0
     request = Launch(
         given,
         actors=None if actors is None else whole_number("actors", actors),
         env=named.local,
+        local=local,
         run_dir=None if run_dir is None else Path(run_dir),
         resume=resume,
         credentials=None if credentials is None else Path(credentials),
@@ -94,8 +101,8 @@ def train(
     )
     with display:
         outcome = launch(request, display)
-    if named.local is not None:
-        TRAINED_HERE[outcome.run_id] = env
+    if named.local is not None or local:
+        TRAINED_HERE[outcome.run_id] = (env, local)
     if outcome.signal not in (None, signal.SIGINT):
         raise SystemExit(128 + (outcome.signal or 0))
     return Run(outcome.run_dir.absolute())
@@ -109,10 +116,14 @@ def load(
     A policy with an encoder of its own needs `allow_imports=True`, since loading it runs the code that it names.
     """
     from greenroom.common.rpc.sources import find_snapshot
+    from greenroom.common.system.isolation import torch_defaults
+    from greenroom.common.system.modules import note_edits
     from greenroom.inference.policy import Built, TrainedPolicy
 
+    note_edits()
     snapshot, may_import_env = find_snapshot(os.fspath(source), which, allow_imports, credentials)
-    return TrainedPolicy(Built.of(snapshot), may_import_env)
+    with torch_defaults():
+        return TrainedPolicy(Built.of(snapshot), may_import_env)
 
 
 def follow(
@@ -136,7 +147,7 @@ def follow(
 
 
 def evaluate(
-    policy: "TrainedPolicy | Source",
+    policy: "TrainedPolicy | Source | Callable[[Any], Any]",
     env: Any = None,
     *,
     episodes: int = 20,
@@ -144,9 +155,18 @@ def evaluate(
     env_args: dict[str, Any] | None = None,
     max_steps: int | None = None,
     video: Source | None = None,
+    wrappers: Any = None,
+    explore: bool = False,
 ) -> "Scores":
-    """Play greedy episodes, by default in the env that the policy was trained in. `video` gets the first three."""
+    """Play episodes, by default in the env that the run was evaluated in. `video` gets the first three.
+
+    `policy` may also be any function from an observation to an action. `explore` samples a trained policy's actions.
+    `env_args` are merged over the run's, and `wrappers` replace the run's.
+    """
+    from greenroom.common.system.modules import note_edits
     from greenroom.inference.evaluate import score
 
+    note_edits()
     loaded = load(policy) if isinstance(policy, str | os.PathLike) else policy
-    return score(loaded, env, env_args or {}, episodes, seed, max_steps, None if video is None else Path(video))
+    path = None if video is None else Path(video).absolute()
+    return score(loaded, env, env_args, wrappers, episodes, seed, max_steps, explore, path)

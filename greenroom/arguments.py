@@ -1,44 +1,40 @@
 """Gathering the user's settings from a config file, flags and keyword arguments."""
 
-import copy
 import os
+from collections.abc import Mapping
 from functools import reduce
 from pathlib import Path
 from typing import Any
 
 from greenroom.common.errors import UsageError
+from greenroom.common.system.encoding import ARGUMENT_SETTINGS, encode, merge
 from greenroom.common.values import parse_assignments, parse_value, read_config
+from greenroom.learner.config.wrappers import parse_wrappers
 
-PREFIX = "env_args."
 
-
-def gather(config: str | os.PathLike[str] | None, *layers: dict[str, Any]) -> dict[str, Any]:
-    """Later layers win, and env arguments are merged one by one."""
+def gather(
+    config: str | os.PathLike[str] | None, *layers: dict[str, Any], local: dict[str, Any] | None = None
+) -> dict[str, Any]:
+    """Later layers win, and env arguments are merged at every depth. `local` takes what cannot be encoded."""
     from_file = {} if config is None else read_config(Path(config).expanduser())
     given: dict[str, Any] = {"env_args": {}}
     for layer in (from_file, *layers):
         for key, value in layer.items():
-            if key.startswith(PREFIX):
-                _merge(given, reduce(lambda inner, name: {name: inner}, reversed(key.split(".")), value))
-            elif key != "env_args":
-                given[key] = os.fspath(value) if isinstance(value, os.PathLike) else value
-            elif isinstance(value, dict):
-                _merge(given["env_args"], value)
+            setting, *path = key.split(".")
+            if setting in ARGUMENT_SETTINGS:
+                table = reduce(lambda inner, name: {name: inner}, reversed(path), value)
+                if not isinstance(table, Mapping | None) or not all(isinstance(name, str) for name in table or ()):
+                    raise UsageError(f"{setting} cannot be {value!r:.80}. Set each as {setting}.NAME=VALUE.")
+                given[setting] = merge(given.get(setting, {}), encode(dict(table or {}), local, setting))
+            elif key == "wrappers":
+                given[key] = parse_wrappers(value, local)
             else:
-                raise UsageError(f"env_args cannot be {value!r:.80}. Set each as env_args.NAME=VALUE.")
+                given[key] = os.fspath(value) if isinstance(value, os.PathLike) else value
     return given
 
 
-def from_flags(config: Path | None, assignments: list[str] | None, **options: str | None) -> dict[str, Any]:
+def from_flags(config: Path | None, assignments: list[str] | None, **options: Any) -> dict[str, Any]:
     return gather(config, parse_assignments(assignments or []), {k: x for k, x in options.items() if x is not None})
-
-
-def _merge(table: dict[str, Any], more: dict[str, Any]) -> None:
-    for key, value in more.items():
-        if isinstance(value, dict) and isinstance(table.get(key), dict):
-            _merge(table[key], value)
-        else:
-            table[key] = copy.deepcopy(value) if isinstance(value, dict) else value
 
 
 def only_env_args(values: dict[str, Any], command: str) -> dict[str, Any]:

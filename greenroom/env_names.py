@@ -1,18 +1,20 @@
 """Finding a name by which other processes can build an env that was given from Python."""
 
+import inspect
 import os
 import subprocess
 import sys
 from collections.abc import Callable
-from functools import reduce
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from greenroom.common.errors import UsageError
 from greenroom.common.system.children import child_environment
+from greenroom.common.system.imports import reference_to
 
-TRAINED_HERE: dict[str, Any] = {}
-"""The envs that other processes cannot import, by run id, so that `evaluate` in this process can find them."""
+TRAINED_HERE: dict[str, tuple[Any, dict[str, Any]]] = {}
+"""By run id, the envs and arguments that other processes cannot rebuild, so that `evaluate` in this one finds them."""
 
 _PROBE = """
 import importlib, sys, gymnasium
@@ -36,17 +38,32 @@ class NamedEnv(NamedTuple):
 def name_env(env: Any) -> NamedEnv:
     if isinstance(env, str | os.PathLike):
         return _name_id(os.fspath(env))
-    if not isinstance(env, type) and hasattr(env, "step"):
-        return NamedEnv(_instance_name(env), lambda: _without_close(env), single=True)
+    if is_instance(env):
+        return NamedEnv(_instance_name(env), lambda: without_close(env), single=True)
     if not callable(env):
         raise UsageError(f"The env should be an id, a class, a factory or a gymnasium.Env, not {env!r:.80}.")
-    module = sys.modules.get(getattr(env, "__module__", ""))
-    name = getattr(env, "__qualname__", "env")
-    path = getattr(module, "__file__", None)
-    found = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
-    if module is None or module.__name__ == "__main__" or found is not env or not path:
-        return NamedEnv(f"<{name.rpartition('.')[2].strip('<>')}>", env)
-    return NamedEnv(f"{module.__name__ if module.__package__ or not path.endswith('.py') else path}:{name}")
+    if reference := reference_to(env):
+        return NamedEnv(reference)
+    return NamedEnv(f"<{getattr(env, '__qualname__', 'env').rpartition('.')[2].strip('<>')}>", env)
+
+
+def is_instance(env: Any) -> bool:
+    return not isinstance(env, type) and hasattr(env, "step")
+
+
+def split_partial(env: Any) -> tuple[Any, dict[str, Any]]:
+    """A `functools.partial` as the env that it calls and the `env_args` that it gives, where it can be put that way."""
+    if not isinstance(env, partial) or not reference_to(env.func):
+        return env, {}
+    parameters = list(inspect.signature(env.func).parameters.values())[: len(env.args)]
+    if len(parameters) < len(env.args) or any(x.kind is not x.POSITIONAL_OR_KEYWORD for x in parameters):
+        return env, {}
+    keywords = {x.name: value for x, value in zip(parameters, env.args, strict=True)} | env.keywords
+    if env.func is not getattr(sys.modules.get("gymnasium"), "make", None):
+        return env.func, keywords
+    env_id = keywords.pop("id", None)
+    is_same_by_id = isinstance(env_id, str) and "ALE/" not in env_id  # those ids get preprocessing
+    return (env_id, keywords) if is_same_by_id else (env, {})
 
 
 def _instance_name(env: Any) -> str:
@@ -62,7 +79,7 @@ def _instance_name(env: Any) -> str:
     return f"<{spec.id if spec else type(getattr(env, 'unwrapped', env)).__name__}>"
 
 
-def _without_close(env: Any) -> Any:
+def without_close(env: Any) -> Any:
     """A wrapper that leaves the caller's env open."""
     import gymnasium
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from greenroom.common.chunks import MAX_CHUNK_BYTES, MAX_COLUMNS, Frame
 from greenroom.common.errors import GreenroomError, MalformedError, RunError, UsageError, printable
+from greenroom.common.rpc.features import check_features
 from greenroom.common.rpc.protocol import MAX_ERROR_LENGTH, PROTOCOL_VERSION
 from greenroom.common.spaces import Spaces
 from greenroom.common.system.logs import throttled
@@ -28,6 +29,7 @@ MAX_ID_LENGTH = 64
 LOST_EVALUATORS_BEFORE_SINGLE_EPISODES = 2
 """An evaluation is then handed out one episode at a time, so that a crash costs only the episode under way."""
 ENV_SETTINGS = ("env_args", "vector_env", "env_timeout_seconds", "envs_per_actor", "eval_envs")
+OPTIONAL_ENV_SETTINGS = {"eval_env_args": {}, "wrappers": [], "images": True}
 
 
 class Coordinator:
@@ -41,6 +43,8 @@ class Coordinator:
         self.error: GreenroomError | None = None
         self.finished_before = False
         """The run has nothing left to do, and actors that come are only told so."""
+        self.module_globals: dict[str, int] = {}
+        """Checksums for actors to compare, if the user's script may have changed their modules in this process."""
         self._granted_at = 0.0
         self.on_start: Callable[[TrainingRun], None] = lambda run: None
 
@@ -65,6 +69,7 @@ class Coordinator:
             )
         if self.over:
             return control.Assignment(finished=True)
+        check_features(vars(self.settings), self.run.spaces if self.run else None, request.features)
         return control.Assignment(
             run_id=self.run_id,
             env=self.settings.env,
@@ -72,6 +77,8 @@ class Coordinator:
             env_index=self.context.reservations.allot_envs(1),
             seed=self.settings.seed,
             env_timeout_seconds=self.settings.env_timeout_seconds,
+            module_globals=self.module_globals,
+            **self._optional_env_settings(),
         )
 
     def admit(self, request: control.AdmitRequest, now: float) -> control.Admission:
@@ -84,6 +91,8 @@ class Coordinator:
         if max(request.acknowledged, request.next_env_index) > LARGEST_COUNT:
             raise UsageError(f"An actor's sequence number and env index cannot be past {LARGEST_COUNT:,}.")
         run = self._run_for(request)
+        check_features(run.plan.config, run.spaces, request.features)
+        env_settings = [run.plan.config[key] for key in ENV_SETTINGS] + list(self._optional_env_settings().items())
         eval_envs = min(self.settings.eval_envs, self.settings.eval_episodes)
         actor = self.pool.find(request.actor_id) or self._new_actor(run, request, eval_envs)
         self.pool.renew_lease(actor, now)
@@ -93,9 +102,8 @@ class Coordinator:
             vector_env=self.settings.vector_env,
             next_env_index=actor.next_env_index,
             layout_json=run.trainer.layout.model_dump_json(),
-            env_settings=zlib.crc32(
-                json.dumps([run.plan.config[key] for key in ENV_SETTINGS], sort_keys=True).encode()
-            ),
+            env_settings=zlib.crc32(json.dumps(env_settings, sort_keys=True).encode()),
+            **run.curriculum(),
         )
 
     def leave(self, request: control.LeaveRequest) -> control.LeaveReply:
@@ -164,6 +172,10 @@ class Coordinator:
             return status
         status.MergeFrom(run_status(run, self.pool, self._granted_at, self.over))
         return status
+
+    def _optional_env_settings(self) -> dict[str, Any]:
+        values = {key: getattr(self.settings, key) for key in OPTIONAL_ENV_SETTINGS}
+        return {f"{key}_json": json.dumps(x) for key, x in values.items() if x != OPTIONAL_ENV_SETTINGS[key]}
 
     def _run_for(self, request: control.AdmitRequest) -> TrainingRun:
         """The first actor's spaces begin the run, and every later actor's must equal them."""

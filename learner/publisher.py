@@ -43,6 +43,9 @@ class Publisher:
             algo=run.algo,
             env=run.env,
             env_args=run.env_args,
+            eval_env_args=run.eval_env_args,
+            wrappers=run.wrappers,
+            images=run.images,
             eval_max_steps=run.eval_max_steps,
             policy=policy.spec,
         )

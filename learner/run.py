@@ -87,7 +87,19 @@ class TrainingRun:
         if self.plan.run.init_from:  # its policy does the warm-up
             steps = max(steps, getattr(settings, "warmup_steps", 0))
         epsilon = settings.epsilon(steps, self.plan.run.steps)
-        return data.Credit(columns=columns, min_version=snapshot.version, epsilon=epsilon.least, ladder=epsilon.ladder)
+        return data.Credit(
+            columns=columns,
+            min_version=snapshot.version,
+            epsilon=epsilon.least,
+            ladder=epsilon.ladder,
+            **self.curriculum(),
+        )
+
+    def curriculum(self) -> dict[str, Any]:
+        """What an env's `curriculum` method is told."""
+        latest = self.evaluations.record.latest
+        progress = min(self.counters.env_steps / self.plan.run.steps, 1.0)
+        return {"progress": progress, "eval_return": latest.mean_return if latest else None}
 
     def accept_chunk(self, header: data.Header, frames: Sequence[Frame]) -> int:
         """Returns its env steps. When it returns, the chunk may be acknowledged."""

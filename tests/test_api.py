@@ -188,7 +188,7 @@ def test_an_instance_stays_open_and_is_not_mistaken_for_its_registered_id(monkey
     run = train_briefly(env, "dqn")
     assert greenroom.evaluate(run.dir).mean_return == 3
     assert name_env(gym.make("CartPole-v1")).name == "CartPole-v1"
-    monkeypatch.setattr("greenroom.inference.evaluate.TRAINED_HERE", {})  # as in another process
+    monkeypatch.setattr("greenroom.inference.evaluation_env.TRAINED_HERE", {})  # as in another process
     with pytest.raises(UsageError, match="came from a script"):
         greenroom.evaluate(run.dir)
 

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from greenroom.common.spaces import Array, Arrays
+from greenroom.proto import control_pb2 as control
+from greenroom.proto import data_pb2 as data
 
 
 class Episode(NamedTuple):
@@ -17,10 +19,23 @@ class Episode(NamedTuple):
     """It was interrupted for another reason, and is left out of the statistics."""
 
 
+class Progress(NamedTuple):
+    """The arguments of an env's `curriculum` method."""
+
+    progress: float
+    eval_return: float | None
+
+    @classmethod
+    def of(cls, message: data.Credit | control.Admission) -> "Progress":
+        return cls(message.progress, message.eval_return if message.HasField("eval_return") else None)
+
+
 class EnvBatch(Protocol):
     row: Arrays
     """Each env's current row, as `[envs, ...]` arrays that are updated in place. A first row follows each last row."""
     time_limit: int | None
+    progress: Progress | None
+    """What an env with a curriculum is told before its next episode. With None it is told nothing."""
 
     def start(self, seeds: Sequence[int]) -> None:
         """Begin an episode in as many envs as there are seeds."""

@@ -2,23 +2,24 @@
 
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
-from greenroom.actor.envs.describe import Env, describe, mask_finder
+from greenroom.actor.envs.describe import Env
+from greenroom.actor.envs.hazards import PrecisionWatch, wrapper_hazards
+from greenroom.actor.envs.probe import probe
 from greenroom.actor.envs.recorder import reset
 from greenroom.actor.envs.separate import SeparateEnvs
-from greenroom.common.boundary import read_leaf
+from greenroom.common.boundary import random_action, read_leaf
 from greenroom.common.errors import GreenroomError, RunError
-from greenroom.common.spaces import Actions, Array, Arrays, Spaces
+from greenroom.common.spaces import Arrays, Spaces
 
 STEPS = 500
 MAX_SECONDS = 10.0
-LARGE_REWARD = 1_000.0
 
 
 class Diagnosis(NamedTuple):
@@ -40,44 +41,36 @@ class _Timed(gym.Wrapper[Any, Any, Any, Any]):
         return result
 
 
-def diagnose(env: Env) -> Diagnosis:
+def diagnose(env: Env, images: bool | Sequence[str] = True) -> Diagnosis:
     try:
-        return _diagnose(env)
+        return _diagnose(env, images)
     except GreenroomError:
         raise
     except Exception:
         raise RunError(f"The env failed.\n{traceback.format_exc().strip()}") from None
 
 
-def _diagnose(env: Env) -> Diagnosis:
-    describe(env)
-    find_mask = mask_finder(env, *reset(env, 0))
-    spaces = describe(env, masked=find_mask is not None)
+def _diagnose(env: Env, images: bool | Sequence[str]) -> Diagnosis:
+    spaces, find_mask = probe(env, 0, images)
+    problems = list(wrapper_hazards(env))
     timed = _Timed(env)
+    watch = PrecisionWatch(timed, spaces, problems.append)
     rng = np.random.default_rng(0)
-    batch = SeparateEnvs([timed], spaces, find_mask if spaces.masked else None)
+    batch = SeparateEnvs([watch], spaces, find_mask)
     rows, episodes = [], []
     deadline = time.monotonic() + MAX_SECONDS
     batch.start([0])
     while timed.steps < STEPS and (time.monotonic() < deadline or not timed.steps):
         rows.append({name: array[0].copy() for name, array in batch.row.items()})
-        episodes += batch.advance(_random_action(spaces.actions, rows[-1].get("mask"), rng)[None], [0])
+        episodes += batch.advance(random_action(spaces.actions, rows[-1].get("mask"), rng)[None], [0])
     seen = {name: np.stack([*(row[name] for row in rows), array[0]]) for name, array in batch.row.items()}
     whole, faults = [(x.length, x.score) for x in episodes if not x.fault], [x.fault for x in episodes if x.fault]
-    problems = [f"{fault} It broke {faults.count(fault)} of the episodes." for fault in dict.fromkeys(faults)]
+    watch.finish()
+    problems += [f"{fault} It broke {faults.count(fault)} of the episodes." for fault in dict.fromkeys(faults)]
     problems += [*_observation_problems(env, spaces, seen), *_task_problems(spaces, seen, bool(whole), timed.steps)]
     if not _is_seeded(env, spaces):
         problems.append("reset(seed=0) starts differently each time. Call super().reset(seed=seed), and use np_random.")
     return Diagnosis(spaces, timed.steps, timed.seconds, whole, problems)
-
-
-def _random_action(actions: Actions, mask: Array | None, rng: np.random.Generator) -> Array:
-    if actions.kind == "box":
-        (low, high), (near_low, near_high), bounded = actions.bounds(), actions.bounds(1.0), actions.bounded()
-        return rng.uniform(np.where(bounded, low, near_low), np.where(bounded, high, near_high))
-    scores = (1 + rng.random(sum(actions.counts))) * (True if mask is None else mask)
-    choices = np.add([part.argmax() for part in np.split(scores, np.cumsum(actions.counts)[:-1])], actions.starts)
-    return np.asarray(choices[0] if actions.kind == "discrete" else choices)
 
 
 def _observation_problems(env: Env, spaces: Spaces, seen: Arrays) -> Iterator[str]:
@@ -98,11 +91,9 @@ def _task_problems(spaces: Spaces, seen: Arrays, has_ended: bool, steps: int) ->
     rewards = seen["reward"][~seen["first"]]
     if not rewards.any():
         yield f"Every reward was 0 in {steps} random steps. If rewards are that rare, exploration may never find one."
-    elif np.abs(rewards).max() > LARGE_REWARD:
-        yield f"Rewards reach {np.abs(rewards).max():.3g}. Replay agents learn best from rewards near 1: scale them."
     if not has_ended:
         yield f"No episode ended in {steps} steps. If none ever does, return truncated=True at a time limit."
-    if spaces.actions.kind == "box" and not spaces.actions.bounded().all():
+    if not spaces.actions.bounded().all():
         yield "The actions have no usable bounds, so sac, td3 and ddpg need --set action_limit=..."
 
 

@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from greenroom.actor.envs.batch import Episode
+from greenroom.actor.envs.batch import Episode, Progress
 from greenroom.actor.envs.describe import Env, MaskFinder
 from greenroom.actor.envs.recorder import Recorder, not_finite
 from greenroom.actor.envs.watchdog import Watchdog
+from greenroom.actor.envs.wrappers import curriculum_methods
 from greenroom.common.boundary import ActionCaster
 from greenroom.common.chunks import observed_cells
 from greenroom.common.errors import GreenroomError, RunError
@@ -45,7 +46,9 @@ class SeparateEnvs:
     ) -> None:
         self.row = {name: np.zeros((len(envs), *x.shape), x.dtype) for name, x in observed_cells(spaces).items()}
         self.recorders = [Recorder(env, spaces, find_mask, self.row, index) for index, env in enumerate(envs)]
-        self.time_limit = _time_limit(envs[0])
+        self.time_limit = time_limit(envs[0])
+        self.progress: Progress | None = None
+        self._has_curriculum = bool(curriculum_methods(envs[0]))
         self._cast = ActionCaster(spaces.actions)
         self._rebuild = rebuild
         self._watchdog = watchdog or Watchdog()
@@ -56,7 +59,7 @@ class SeparateEnvs:
     def start(self, seeds: Sequence[int]) -> None:
         self._seeds[: len(seeds)] = seeds
         for recorder, seed in zip(self.recorders, seeds, strict=False):
-            self._attempt(recorder, recorder.reset, seed)
+            self._attempt(recorder, self._reset, recorder, seed)
         self._find_non_finite()
         self._finish_episodes(range(len(seeds)))
 
@@ -69,7 +72,7 @@ class SeparateEnvs:
                 self._watchdog.move_on()
                 try:
                     if recorder.ended:
-                        recorder.reset()
+                        self._reset(recorder)
                     else:
                         recorder.step(env_actions[index])
                 except (Exception, SystemExit) as error:
@@ -83,10 +86,16 @@ class SeparateEnvs:
         recorder.ended = self.row["last"][index] = True
         return Episode(index, recorder.score, recorder.length, {})
 
-    def _attempt(self, recorder: Recorder, call: Callable[[Any], None], argument: Any) -> None:
+    def _reset(self, recorder: Recorder, seed: int | None = None) -> None:
+        if self._has_curriculum and self.progress is not None:
+            for curriculum in curriculum_methods(recorder.env):
+                curriculum(*self.progress)
+        recorder.reset(seed)
+
+    def _attempt(self, recorder: Recorder, call: Callable[..., None], *arguments: Any) -> None:
         try:
             with self._watchdog:
-                call(argument)
+                call(*arguments)
         except (Exception, SystemExit) as error:
             self._record_exception(recorder, error)
 
@@ -103,7 +112,7 @@ class SeparateEnvs:
                 episodes.append(Episode(index, recorder.score, recorder.length, {}, recorder.fault))
                 self._recover(index)
             elif recorder.ended:
-                episodes.append(Episode(index, recorder.score, recorder.length, _numbers(recorder.info)))
+                episodes.append(Episode(index, recorder.score, recorder.length, numbers_in(recorder.info)))
                 self._faults[index] = 0
         return episodes
 
@@ -127,23 +136,23 @@ class SeparateEnvs:
                 raise RunError(f"{count} episodes in a row have broken. {recorder.fault}")
             if raised:
                 time.sleep(FIRST_PAUSE_SECONDS * 3 ** (count - 1))
-            self._attempt(recorder, self._replace if raised else recorder.reset, index if raised else None)
+            self._attempt(recorder, self._replace if raised else self._reset, index if raised else recorder)
             self._find_non_finite()
 
     def _replace(self, index: int) -> None:
         assert self._rebuild is not None
         self.recorders[index].env = self._rebuild(index)
         self._seeds[index] = env_seed(self._seeds[index])
-        self.recorders[index].reset(self._seeds[index])
+        self._reset(self.recorders[index], self._seeds[index])
 
 
-def _time_limit(env: Env) -> int | None:
+def time_limit(env: Env) -> int | None:
     if env.has_wrapper_attr("_max_episode_steps"):  # a TimeLimit, which a factory's env has without a spec
         return int(env.get_wrapper_attr("_max_episode_steps"))
     return env.spec.max_episode_steps if env.spec else None
 
 
-def _numbers(info: Any) -> dict[str, float]:
+def numbers_in(info: Any) -> dict[str, float]:
     found: dict[str, float] = {}
     for key, value in info.items() if isinstance(info, Mapping) else ():
         if isinstance(key, str) and isinstance(value, numbers.Real | np.bool_):

@@ -6,10 +6,11 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from greenroom.actor.envs.batch import Episode
+from greenroom.actor.envs.batch import Episode, Progress
 from greenroom.actor.envs.recorder import not_finite
 from greenroom.actor.envs.watchdog import Watchdog
-from greenroom.common.boundary import ActionCaster, MismatchError, read_leaf
+from greenroom.actor.envs.wrappers import curriculum_methods
+from greenroom.common.boundary import ActionCaster, MismatchError, random_action, read_leaf
 from greenroom.common.chunks import observed_cells
 from greenroom.common.errors import RunError, UsageError
 from greenroom.common.spaces import Array, Spaces
@@ -22,6 +23,8 @@ def make_vector_env(env: gym.Env[Any, Any], env_args: dict[str, Any], count: int
     spec = gym.registry.get(env.spec.id) if env.spec else None
     if spec is None or spec.vector_entry_point is None or env.spec is None or env.spec.additional_wrappers:
         raise UsageError("vector_env=true needs an id that is registered with a vector_entry_point, and no wrappers.")
+    if curriculum_methods(env):
+        raise UsageError("vector_env=true does not work with a curriculum method, since a vector env resets itself.")
     vector = gym.make_vec(spec.id, count, "vector_entry_point", **env_args)
     if vector.metadata.get("autoreset_mode") != gym.vector.AutoresetMode.NEXT_STEP:
         raise UsageError("vector_env=true needs a vector env that resets on the step after an episode's last.")
@@ -33,6 +36,7 @@ class VectorEnvs:
     is cut there. Next-step autoreset gives exactly the rows that a chunk holds: a last row, and then a first."""
 
     time_limit: int | None = None
+    progress: Progress | None = None
 
     def __init__(self, envs: VectorEnv, spaces: Spaces, watchdog: Watchdog) -> None:
         if spaces.masked:
@@ -45,7 +49,8 @@ class VectorEnvs:
         self._leaves = {
             name: x.model_copy(update={"shape": (count, *x.shape)}) for name, x in spaces.observations.items()
         }
-        self._actions = np.array(envs.action_space.sample())
+        rng = np.random.default_rng(0)
+        self._actions = np.stack([random_action(spaces.actions, None, rng) for _ in range(count)])
         self._scores, self._lengths = np.zeros(count), np.zeros(count, int)
         self._ended, self._unrecorded = np.zeros((2, count), bool)
         self._is_whole = np.ones(count, bool)
@@ -58,9 +63,9 @@ class VectorEnvs:
 
     def advance(self, actions: Array, indexes: Sequence[int]) -> list[Episode]:
         chosen = slice(len(indexes)) if indexes == range(len(indexes)) else list(indexes)
-        self._actions[chosen] = self._cast(actions[chosen]) if actions.ndim > 1 else actions[chosen]
+        self._actions[chosen] = actions[chosen]
         with self._watchdog:
-            observation, reward, terminated, truncated, _ = self._envs.step(self._actions.copy())
+            observation, reward, terminated, truncated, _ = self._envs.step(self._cast.batch(self._actions))
         self._record(observation, chosen)
         if not np.isfinite(reward).all():
             raise RunError(not_finite("the reward"))

@@ -22,6 +22,10 @@ State = dict[str, Any]
 _CPU = torch.device("cpu")
 
 
+def _default_device() -> torch.device:
+    return torch.empty(0).device  # several times faster than torch.get_default_device()
+
+
 def _working_directory() -> str:
     try:
         return os.getcwd()  # noqa: PTH109
@@ -38,7 +42,7 @@ _GLOBALS: dict[str, tuple[Callable[[], Any], Callable[[Any], object]]] = {
     "directory": (_working_directory, _change_directory),
     "numpy errors": (np.geterr, lambda errors: np.seterr(**errors)),
     "dtype": (torch.get_default_dtype, torch.set_default_dtype),
-    "device": (torch.get_default_device, lambda device: torch.set_default_device(None if device == _CPU else device)),
+    "device": (_default_device, lambda device: torch.set_default_device(None if device == _CPU else device)),
     "gradients": (torch.is_grad_enabled, torch.set_grad_enabled),
     "threads": (torch.get_num_threads, torch.set_num_threads),
 }
@@ -130,11 +134,11 @@ def torch_defaults() -> Iterator[None]:
 
 class PolicyMode:
     """Inference mode and torch's usual defaults, for a policy's calls between the steps of an env. Make one for
-    many steps: entering it again takes about a microsecond."""
+    many steps: entering it again takes a microsecond or two."""
 
     def __init__(self) -> None:
         self._inference = torch.inference_mode()
-        self._is_on_cpu = torch.get_default_device() == _CPU
+        self._is_on_cpu = _default_device() == _CPU
         self._unusual: ExitStack | None = None
 
     def __enter__(self) -> None:

@@ -1,6 +1,7 @@
 """`greenroom check`: test an env before a long run is spent on it."""
 
 import tempfile
+import warnings
 from contextlib import closing
 from typing import Any
 
@@ -11,6 +12,7 @@ from greenroom.actor.envs.build import env_factory
 from greenroom.actor.envs.diagnose import Diagnosis, diagnose
 from greenroom.common.errors import UsageError
 from greenroom.common.spaces import Spaces
+from greenroom.common.system.isolation import UserCode
 from greenroom.common.system.machine import usable_memory_bytes
 from greenroom.display.live import echo
 from greenroom.learner.algorithms.registry import ALGORITHMS, check_fit, default_algorithm
@@ -28,8 +30,8 @@ def check_env(given: dict[str, Any]) -> None:
     """Raises for a problem that would stop a run, and lists those that would only make it learn badly."""
     given = {"seed": 0} | given
     run = provisional(given).run
-    with closing(env_factory(run.env, run.env_args)(0)) as env:
-        found = diagnose(env)
+    with UserCode(run.seed), closing(env_factory(run.env, run.env_args, run.wrappers)(0)) as env:
+        found = diagnose(env, run.images)
     spaces = found.spaces
     default = default_algorithm(spaces.actions, "action_limit" in given)
     algo = given.get("algo") or default
@@ -98,7 +100,7 @@ def _first_update(given: dict[str, Any]) -> str:
     if not isinstance(plan.algorithm, ReplaySettings):
         del brief["column_steps"]
     settings: dict[str, Any] = given | brief | {"steps": steps, "eval_every_steps": 0, "stop_at_return": None}
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):  # they are listed above
         summary = api.train(settings.pop("env"), actors=0, run_dir=folder, quiet=True, **settings).summary
     if summary["status"] != "finished":
         raise KeyboardInterrupt

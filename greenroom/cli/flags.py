@@ -41,6 +41,12 @@ RunDir = Annotated[Path | None, _option("--run-dir", "DIR", "Where the run is ke
 InitFrom = Annotated[str | None, _option("--init-from", "SOURCE", "Start from a run's or a policy file's weights.")]
 Config = Annotated[Path | None, _option("--config", "FILE.toml", "Settings, such as a run's config.toml.")]
 Set = Annotated[list[str] | None, _option("--set", "KEY=VALUE", "A setting, such as gamma=0.98. May be repeated.")]
+Wrappers = Annotated[
+    list[str] | None,
+    _option(
+        "--wrapper", "NAME", "Wrap the env in module:Name, file.py:Name or 'module:Name(key=value)'. May be repeated."
+    ),
+]
 Bind = Annotated[str | None, Option("--bind", metavar="HOST:PORT", help="Where the learner listens for gRPC.")]
 DataPort = Annotated[int | None, _option("--data-port", "PORT", "The learner's ZMQ port. Default: a free one.")]
 MetricsBind = Annotated[str | None, _option("--metrics-bind", "HOST:PORT", "Serve Prometheus metrics here.")]
@@ -64,9 +70,10 @@ Wait = Annotated[float | None, _option("--wait", "SECONDS", "Give up after this 
 
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Which = Annotated[str, Option("--which", metavar="best|last", help="The run's best policy, or its last.")]
-Episodes = Annotated[str, Option("--episodes", metavar="N", help="Greedy episodes to play.")]
+Episodes = Annotated[str, Option("--episodes", metavar="N", help="Episodes to play.")]
+Explore = Annotated[bool, Option("--explore", help="Sample actions in place of the greedy ones.")]
 EpisodeSeed = Annotated[str, Option("--seed", metavar="S", help="The seed of the episodes.")]
-AllowImports = Annotated[bool, Option("--allow-imports", help="Run the env or encoder code that the policy names.")]
+AllowImports = Annotated[bool, Option("--allow-imports", help="Run the code that the policy names.")]
 Video = Annotated[Path | None, _option("--video", "FILE", "Record the first three episodes, as .mp4 or .gif.")]
 OnnxOut = Annotated[Path, _option("--out", "FILE.onnx", "Where to write the model.")]
 PullOut = Annotated[Path, _option("--out", "FILE", "A policy file or, if its name ends in .onnx, an ONNX model.")]

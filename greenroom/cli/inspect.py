@@ -11,10 +11,14 @@ from greenroom.display.live import Display, default_display, echo
 
 
 def check(
-    env: flags.Env = None, algo: flags.Algo = None, config: flags.Config = None, assignments: flags.Set = None
+    env: flags.Env = None,
+    algo: flags.Algo = None,
+    config: flags.Config = None,
+    assignments: flags.Set = None,
+    wrappers: flags.Wrappers = None,
 ) -> None:
     """Test an env, and report its spaces, problems, speed, usable algorithms and replay memory."""
-    given = from_flags(config, assignments, env=env, algo=algo)
+    given = from_flags(config, assignments, env=env, algo=algo, wrappers=wrappers)
     if not given.get("env"):
         raise UsageError("Name an env, as in: greenroom check CartPole-v1")
     from greenroom.cli.check import check_env
@@ -33,7 +37,7 @@ def settings(algo: flags.AlgoArgument, env: flags.PresetEnv = None) -> None:
     for title, values in ((f"{plan.run.algo}:", plan.algorithm), ("Every run:", plan.run)):
         lines += ["", title]
         for key, value in values.model_dump(mode="json").items():
-            shown = "" if key in ("env", "algo", "seed", "env_args") or value is None else f" = {json.dumps(value)}"
+            shown = "" if key in ("env", "algo", "seed") or value in (None, {}) else f" = {json.dumps(value)}"
             lines += [f"  {key}{shown}"]
             lines += textwrap.wrap(meaning(type(values), key), width, initial_indent=" " * 6, subsequent_indent=" " * 6)
     echo("\n".join(lines[1:]))

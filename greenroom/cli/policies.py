@@ -7,6 +7,8 @@ from dataclasses import asdict
 from greenroom import api
 from greenroom.arguments import only_env_args, whole_number
 from greenroom.cli import flags
+from greenroom.cli.exit_output import redirect_output_at_exit
+from greenroom.common.errors import printable
 from greenroom.common.system.extras import require_extra
 from greenroom.common.system.files import output_path, replacing_output
 from greenroom.common.values import parse_assignments
@@ -22,12 +24,14 @@ def evaluate(
     seed: flags.EpisodeSeed = "0",
     env: flags.OtherEnv = None,
     assignments: flags.EnvArgs = None,
+    wrappers: flags.Wrappers = None,
+    explore: flags.Explore = False,
     video: flags.Video = None,
     allow_imports: flags.AllowImports = False,
     credentials: flags.Credentials = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Play greedy episodes with a trained policy, and report their returns."""
+    """Play episodes with a trained policy, and report their returns."""
     env_args = only_env_args(parse_assignments(assignments or []), "evaluate")
     count = whole_number("--episodes", episodes, 1)
     first_seed = whole_number("--seed", seed)
@@ -38,7 +42,10 @@ def evaluate(
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
         os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     policy = api.load(source, which.lower(), allow_imports=allow_imports, credentials=credentials)
-    scores = api.evaluate(policy, env, episodes=count, seed=first_seed, env_args=env_args, video=video)
+    scores = api.evaluate(
+        policy, env, episodes=count, seed=first_seed, env_args=env_args, wrappers=wrappers, explore=explore, video=video
+    )
+    redirect_output_at_exit()
     if as_json:
         print(json.dumps(asdict(scores)))
         return
@@ -47,7 +54,9 @@ def evaluate(
     text += f" over {scores.episodes} episode{'s' * (scores.episodes > 1)}"
     text += f", {scores.capped} of them cut off" if scores.capped else ""
     text += f", leaving out {scores.faults} with NaN or infinity" if scores.faults else ""
-    print(f"{text}.{f' Wrote {video}.' if video else ''}")
+    echo(f"{text}.{f' Wrote {video}.' if video else ''}")
+    for name, mean in scores.info.items():
+        echo(f"Mean {printable(name)}: {mean:.6g}")
 
 
 def export(

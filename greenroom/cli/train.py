@@ -9,6 +9,8 @@ import typer
 from greenroom.actor.messages import ActorConfig
 from greenroom.arguments import from_flags, only_env_args, whole_number
 from greenroom.cli import flags
+from greenroom.cli.exit_output import redirect_output_at_exit
+from greenroom.common.rpc.addresses import is_address
 from greenroom.common.rpc.credentials import presented
 from greenroom.common.system.machine import usable_cores
 from greenroom.common.system.signals import Interrupted
@@ -17,7 +19,7 @@ from greenroom.display.live import default_display
 from greenroom.launch.credentials import write_credentials
 from greenroom.launch.run import MAX_LOCAL_ACTORS, Launch, launch
 
-_SETTINGS = ("env", "algo", "steps", "stop_at_return", "seed", "device", "init_from")
+_SETTINGS = ("env", "algo", "steps", "stop_at_return", "seed", "device", "init_from", "wrappers")
 
 
 def train(
@@ -33,6 +35,7 @@ def train(
     init_from: flags.InitFrom = None,
     config: flags.Config = None,
     assignments: flags.Set = None,
+    wrappers: flags.Wrappers = None,
     bind: flags.Bind = None,
     data_port: flags.DataPort = None,
     metrics_bind: flags.MetricsBind = None,
@@ -70,7 +73,7 @@ def actor(
     is_auto = processes.lower() == "auto"
     count = usable_cores() if is_auto else whole_number("--processes", processes, 1, MAX_LOCAL_ACTORS)
     actor_config = ActorConfig(
-        learner=learner,
+        learner=learner if is_address(learner) else str(Path(learner).expanduser().absolute()),  # an env may chdir
         credentials=None if insecure else presented(credentials),
         patience_seconds=wait,
         data_port=None if data_port is None else whole_number("--data-port", data_port, 1, 65535),
@@ -101,5 +104,7 @@ def _launch(config: Path | None, assignments: list[str] | None, actors: str | No
             signal = launch(request, display).signal
     except Interrupted as interruption:
         signal = interruption.number
+    finally:
+        redirect_output_at_exit()
     if signal is not None:
         raise typer.Exit(128 + signal)

@@ -1,23 +1,31 @@
 """Evaluating a trained policy in this process."""
 
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
-from greenroom.actor.envs.build import env_factory
-from greenroom.actor.envs.describe import Env, describe, mask_finder
-from greenroom.actor.envs.recorder import reset
-from greenroom.actor.envs.separate import SeparateEnvs
+from greenroom.actor.envs.batch import Episode
+from greenroom.actor.envs.build import Recipe, env_factory
+from greenroom.actor.envs.describe import Env
+from greenroom.actor.envs.probe import probe
+from greenroom.actor.envs.separate import SeparateEnvs, env_seed
+from greenroom.actor.envs.wrappers import Wrappers
 from greenroom.actor.evaluation import Played, play
 from greenroom.arguments import whole_number
-from greenroom.common.errors import UsageError, printable
-from greenroom.common.system.imports import unplaced
-from greenroom.env_names import TRAINED_HERE
+from greenroom.common.errors import UsageError
+from greenroom.common.system.encoding import decode
+from greenroom.common.system.isolation import PolicyMode, UserCode, seed_global_generators, torch_defaults
+from greenroom.env_names import is_instance, without_close
 from greenroom.inference.bootstrap import bootstrap_interval
-from greenroom.inference.policy import TrainedPolicy
+from greenroom.inference.callable_policy import play_callable
+from greenroom.inference.evaluation_env import choose_env
+from greenroom.inference.policy import Built, TrainedPolicy
 from greenroom.inference.video import check_video, recording, rendering_env
 
 MAX_ENVS = 10
@@ -46,55 +54,69 @@ class Scores:
 
 
 def score(
-    policy: TrainedPolicy,
+    policy: TrainedPolicy | Callable[[Any], Any],
     env: Any,
-    env_args: dict[str, Any],
+    env_args: dict[str, Any] | None,
+    wrappers: Any,
     episodes: int,
     seed: int,
     max_steps: int | None,
+    explore: bool,
     video: Path | None,
 ) -> Scores:
-    """The run's own env arguments apply unless another env is given. A file of the same name is the same env."""
-    info, module, _ = policy._current()
     episodes = whole_number("episodes", episodes, 1, MAX_EPISODES)
     seed = whole_number("seed", seed)
     max_steps = None if max_steps is None else whole_number("max_steps", max_steps, 1)
-    own = env is None or (isinstance(env, str) and unplaced(env) == unplaced(info.env))
-    if env is None and info.env.startswith("<"):
-        env = TRAINED_HERE.get(info.run_id)
-        if env is None:
-            raise UsageError(
-                f"This policy's env, {printable(info.env)}, came from a script. Give it with --env or env=."
-            )
-    if env is None and ":" in info.env and not policy._may_import_env:
-        raise UsageError(
-            f"This policy's env is code, {printable(info.env)}, which is not run unasked. "
-            "Name it with --env or env=, or pass --allow-imports, or allow_imports=True to greenroom.load."
-        )
-    instance = not isinstance(env, type) and hasattr(env, "step")
-    source = (lambda: env) if instance else env or info.env
-    env_args = (info.env_args if own else {}) | env_args
+    built = policy._current() if isinstance(policy, TrainedPolicy) else None
+    if built is None and (explore or not callable(policy)):
+        wanted = "a trained policy, since explore=True" if explore else "a policy, a source of one or a function"
+        raise UsageError(f"evaluate needs {wanted}, and got {policy!r:.80}.")
+    recipe = choose_env(
+        built.info if built else None, getattr(policy, "_may_import_env", True), env, env_args, wrappers
+    )
+    is_single = is_instance(recipe.source)
+    callers_grad = torch.is_grad_enabled()
 
     def play_in(envs: list[Env], count: int) -> Played:
-        find_mask = mask_finder(envs[0], *reset(envs[0], seed))
-        spaces = describe(envs[0], masked=find_mask is not None)
-        if not info.policy.spaces.accepts(spaces):
-            raise UsageError(f"This env differs from the policy's: {info.policy.spaces.difference(spaces)}.")
-        batch = SeparateEnvs(envs, spaces, find_mask if spaces.masked else None)
-        return play(module, batch, count, seed, max_steps or info.eval_max_steps)
+        seed_global_generators(seed)  # again, since the imports may or may not have drawn from them
+        if built is None:
+            return play_callable(policy, callers_grad, envs[0], count, seed, max_steps)
+        return _play_trained(built, envs, count, seed, max_steps, explore)
 
-    if video is not None:  # an episode depends on its seed alone, so these are the first of those that are scored
+    if video is not None:  # a greedy episode depends on its seed alone, so these are the first of those that are scored
         check_video(video)
-        with ExitStack() as cleanup:
-            shown = env if instance else cleanup.enter_context(rendering_env(source, env_args))
-            play_in([cleanup.enter_context(recording(shown, info.policy.spaces, video))], min(episodes, VIDEO_EPISODES))
-    factory = env_factory(source, {} if instance else env_args)
-    with ExitStack() as cleanup:
-        envs = [env if instance else cleanup.enter_context(factory(0))]
+        with torch_defaults(), UserCode(seed), ExitStack() as cleanup:
+            shown = cleanup.enter_context(_lend(recipe) if is_single else rendering_env(recipe))
+            spaces, _ = probe(shown, seed)
+            play_in([cleanup.enter_context(recording(shown, spaces, video))], min(episodes, VIDEO_EPISODES))
+    with torch_defaults(), UserCode(seed), ExitStack() as cleanup:
+        factory = (lambda _: _lend(recipe)) if is_single else env_factory(*recipe)
+        envs = [cleanup.enter_context(factory(0))]
+        needs_one = is_single or built is None or envs[0].render_mode == "human"
         with suppress(Exception):  # some envs allow only one instance
-            while len(envs) < min(episodes, 1 if instance or envs[0].render_mode == "human" else MAX_ENVS):
+            while not needs_one and len(envs) < min(episodes, MAX_ENVS):
                 envs.append(cleanup.enter_context(factory(len(envs))))
-        played, capped, faults = play_in(envs, episodes)
+        return _summarise(*play_in(envs, episodes))
+
+
+def _lend(recipe: Recipe) -> Env:
+    """The caller's instance, which stays open, under the run's wrappers unless it has them already."""
+    are_on = Wrappers(recipe.wrappers, partial(decode, local=recipe.local)).are_on(recipe.source)
+    return env_factory(lambda: without_close(recipe.source), {}, () if are_on else recipe.wrappers, recipe.local)(0)
+
+
+def _play_trained(built: Built, envs: list[Env], count: int, seed: int, max_steps: int | None, explore: bool) -> Played:
+    info = built.info
+    spaces, find_mask = probe(envs[0], seed, info.images)
+    if not info.policy.spaces.accepts(spaces):
+        raise UsageError(f"This env differs from the policy's: {info.policy.spaces.difference(spaces)}.")
+    with PolicyMode():
+        exploration = built.module.exploration(torch.Generator().manual_seed(env_seed(seed, 1))) if explore else None
+    batch = SeparateEnvs(envs, info.policy.spaces, find_mask)
+    return play(built.module, batch, count, seed, max_steps or info.eval_max_steps, exploration=exploration)
+
+
+def _summarise(played: list[Episode], capped: int, faults: list[str]) -> Scores:
     returns = [episode.score for episode in played]
     ends = bootstrap_interval(np.array(returns)) if len(returns) > 1 else None
     keys = sorted({key for episode in played for key in episode.info})

@@ -7,7 +7,7 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -47,6 +47,8 @@ class Launch:
     patience_seconds: float | None = None
     env: str | Callable[..., Any] | None = None
     """Builds the env, if only this process can."""
+    local: dict[str, Any] = field(default_factory=dict)
+    """The arguments and wrappers that only this process has."""
     run_dir: Path | None = None
     resume: bool = False
     bind: str | None = None
@@ -70,6 +72,8 @@ def launch(request: Launch, display: Display) -> Outcome:
     credentials = _credentials(request, bind)
     if request.env is not None:
         log.info(f"Other processes cannot import {request.given['env']}, so it runs in this process.")
+    elif request.local:
+        log.info(f"{', '.join(request.local)} cannot be sent to other processes, so the env runs in this one.")
     with (
         status_callback(display, request.metrics_bind) as show,
         stop_signals(patient=True) as stop,
@@ -77,10 +81,14 @@ def launch(request: Launch, display: Display) -> Outcome:
     ):
         if not request.serve_only and not request.given.get("deterministic"):
             actors.start(min(usable_cores(), 1 if request.actors is None else request.actors))
+        from greenroom.common.system.isolation import torch_defaults
         from greenroom.learner.session import open_session
 
         callback = MetricsCallback(request.on_metrics, stop)
-        with open_session(request.given, request.run_dir, request.resume, show, request.credentials) as session:
+        with (
+            torch_defaults(),
+            open_session(request.given, request.run_dir, request.resume, show, request.credentials) as session,
+        ):
             session.on_metrics = callback if request.on_metrics else None
             count = _actor_count(request, session)
             if session.finished_before:
@@ -108,6 +116,7 @@ def _serve(
     count: int,
     stop: StopRequest,
 ) -> None:
+    from greenroom.common.system.module_globals import checksums
     from greenroom.learner.loop import Loop
     from greenroom.learner.server.transport import SocketTransport
     from greenroom.proto.control_pb2 import LeaveRequest
@@ -128,6 +137,7 @@ def _serve(
         session.running(count, credits_per_actor=2) as coordinator,
         closing(SocketTransport(coordinator, bind, request.data_port or 0, credentials)) as server,
     ):
+        coordinator.module_globals = checksums()
         session.restore()  # only now, so that a port in use changes nothing
         address, for_actors = str(server.address.reachable()), credentials.for_role("actor") if credentials else None
         if for_actors is not None and for_actors.certificate is None:
@@ -159,11 +169,12 @@ def _serve(
 
 
 def _run_here(request: Launch, session: "Session", stop: StopRequest) -> None:
+    from greenroom.actor.worker import ActorOptions
     from greenroom.launch.in_process import act_here
 
     with session.running(0, credits_per_actor=1):
         session.restore()
-        act_here(session, request.env, lambda: stop.is_made)
+        act_here(session, ActorOptions(env=request.env, local=request.local), lambda: stop.is_made)
 
 
 def _check(request: Launch) -> None:

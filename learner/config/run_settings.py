@@ -7,7 +7,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from greenroom.common.chunks import MAX_COLUMNS
+from greenroom.common.system.encoding import MAX_TOTAL_BYTES, encode
+from greenroom.common.values import parse_value
 from greenroom.learner.algorithms.settings import AlgorithmSettings, Count, CountOrZero, Positive, Settings
+from greenroom.learner.config.wrappers import parse_wrappers
 
 
 class RunSettings(Settings):
@@ -53,19 +56,35 @@ class RunSettings(Settings):
     """Write each chunk of a replay agent to disk before it is acknowledged, so that a resume restores replay."""
     env_args: dict[str, Any] = Field(default_factory=dict)
     """Keyword arguments for the env, set one by one as `env_args.NAME`."""
+    eval_env_args: dict[str, Any] = Field(default_factory=dict)
+    """Arguments that replace those of `env_args` in evaluation, such as a held-out period: `eval_env_args.NAME`."""
+    wrappers: list[dict[str, Any]] = Field(default_factory=list)
+    """Wrappers for the env, innermost first: `module:Name`, `file.py:Name` or `module:Name(key=value)`."""
+    images: bool | tuple[str, ...] = True
+    """Which parts of the observation are images: `true` guesses from their spaces, `false` is none, or list keys."""
 
     @field_validator("compile", mode="before")
     @classmethod
     def _accept_booleans(cls, value: object) -> object:
         return {True: "on", False: "off"}[value] if isinstance(value, bool) else value
 
-    @field_validator("env_args")
+    @field_validator("env_args", "eval_env_args")
     @classmethod
-    def _is_plain(cls, env_args: dict[str, Any]) -> dict[str, Any]:
-        try:
-            return dict(json.loads(json.dumps(env_args)))
-        except TypeError as error:
-            raise ValueError(str(error)) from None
+    def _encode(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+        return dict(encode(arguments))
+
+    @field_validator("wrappers", mode="before")
+    @classmethod
+    def _parse_wrappers(cls, given: object) -> object:
+        return parse_wrappers(given)
+
+    @field_validator("images", mode="before")
+    @classmethod
+    def _accept_one_key(cls, given: object) -> object:
+        given = parse_value(given) if isinstance(given, str) else given
+        if isinstance(given, bool) or given is None:
+            return bool(given)
+        return [str(key) for key in (given if isinstance(given, list | tuple) else [given])]
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
@@ -73,6 +92,14 @@ class RunSettings(Settings):
             raise ValueError("stop_at_return needs evaluations, and eval_every_steps=0 turns them off")
         if self.vector_env and not self.eval_envs:
             raise ValueError("vector_env=true needs separate envs to evaluate in, and eval_envs is 0")
+        if self.vector_env and self.wrappers:
+            raise ValueError("vector_env=true cannot be used with wrappers, which wrap one env at a time")
+        if self.eval_env_args and not self.eval_envs:
+            raise ValueError("eval_env_args needs separate envs to evaluate in, and eval_envs is 0")
+        if len(json.dumps([self.env_args, self.eval_env_args, self.wrappers])) > MAX_TOTAL_BYTES:
+            raise ValueError(
+                f"The env's arguments take more than {MAX_TOTAL_BYTES:,} bytes. Give the env a file's path"
+            )
         return self
 
 

@@ -1,6 +1,7 @@
 """The error message for an unknown setting."""
 
 import difflib
+import re
 from collections.abc import Collection
 
 from greenroom.learner.algorithms.registry import ALGORITHMS
@@ -34,6 +35,24 @@ _STABLE_BASELINES = {
     "train_freq": "updates_per_step",
     "vf_coef": "value_weight",
 }
+_OTHER_NAMES = {
+    "learning_rate_schedule": ("lr_schedule", "lr_scheduler", "schedule", "scheduler", "anneal_lr", "cosine"),
+    "learning_rate_warmup": ("lr_warmup", "warmup_ratio"),
+    "learning_rate": ("lr", "step_size", "actor_lr", "critic_lr", "policy_lr"),
+    "gamma": ("discount", "discount_factor"),
+    "gae_lambda": ("lambda", "lam"),
+    "steps": ("max_steps", "num_steps", "timesteps", "total_steps", "max_timesteps"),
+    "hidden": ("hidden_size", "hidden_sizes", "hidden_dim", "layers"),
+    "recurrent": ("lstm", "use_lstm", "gru", "rnn"),
+    "prioritized": ("per", "prioritized_replay"),
+    "replay_capacity": ("replay_size", "memory_size"),
+    "envs_per_actor": ("num_envs",),
+    "stop_at_return": ("reward_threshold", "target_return"),
+    "wrappers": ("wrapper", "env_wrapper", "wrapper_class"),
+    "eval_env_args": ("eval_env", "eval_env_kwargs"),
+}
+"""What other libraries and papers call a setting."""
+LEAST_LIKENESS = 0.8  # below it, a name is more often another setting than a misspelling
 
 
 def unknown_key(key: str, algo: str, known: Collection[str]) -> str:
@@ -41,11 +60,14 @@ def unknown_key(key: str, algo: str, known: Collection[str]) -> str:
         return f"{key} is not a setting: pass it as the flag --{key.replace('_', '-')}."
     if key in _STABLE_BASELINES:
         return f"{key} is Stable-Baselines3's name. In greenroom, set {_STABLE_BASELINES[key]}."
-    (nearest,) = ["learning_rate"] if key == "lr" else difflib.get_close_matches(key.lower(), known, 1, cutoff=0)
+    name = key.lower().replace("-", "_")
+    matches = [ours for ours, theirs in _OTHER_NAMES.items() if name in theirs and ours in known]
+    matches += difflib.get_close_matches(re.sub("^lr_", "learning_rate_", name), known, 1, LEAST_LIKENESS)
+    advice = f"Did you mean {matches[0]}?" if matches else f"`greenroom settings {algo}` lists its settings."
     owners = [name for name, algorithm in ALGORITHMS.items() if key in algorithm.settings_type.model_fields]
     if owners:
-        return f"{key} is a setting of {', '.join(owners)}, not of {algo}. The nearest that {algo} has is {nearest}."
-    return f"Unknown setting {key!r:.80} for {algo}. Did you mean {nearest}?"
+        return f"{key} is a setting of {', '.join(owners)}, not of {algo}. {advice}"
+    return f"Unknown setting {key!r:.80} for {algo}. {advice}"
 
 
 def likeness(keys: Collection[str], algo: str) -> float:

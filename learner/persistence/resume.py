@@ -8,6 +8,7 @@ from typing import Any
 
 from greenroom.common import run_files
 from greenroom.common.errors import UsageError
+from greenroom.common.system.encoding import ARGUMENT_SETTINGS, merge
 from greenroom.common.system.imports import unplaced
 from greenroom.learner.algorithms.registry import find_algorithm
 from greenroom.learner.config.resolve import resolve
@@ -41,11 +42,12 @@ def resumed_settings(stored: Mapping[str, Any], given: dict[str, Any]) -> dict[s
     given = {key: value for key, value in given.items() if key != "init_from"}  # which only a new run has use for
     for key in settings_type.model_construct(**kept | given).unused():
         kept.pop(key, None)
-    merged = kept | given | {"env_args": kept.get("env_args", {}) | given.get("env_args", {})}
+    merged = kept | given | {key: merge(kept.get(key, {}), given.get(key, {})) for key in ARGUMENT_SETTINGS}
     now = resolve(merged).config
     keys = [key for key in kept | given if kept.get(key) != now.get(key) and key not in OF_THE_MACHINE]
     changes = {key: f"{key} was {json.dumps(kept.get(key))}, now {json.dumps(now.get(key))}" for key in keys}
-    moved = [key for key in keys if ".py:" in str(kept.get(key)) and unplaced(str(now.get(key))) == unplaced(kept[key])]
+    moved = [key for key in keys if unplaced(str(now.get(key))) == unplaced(str(kept.get(key)))]
+    moved += ["env"] if kept["env"] == "<env>" else []  # a partial, which now has the name of what it calls
     fixed = [key for key in keys if key not in moved and key in FIXED - NOT_FIXED_IN.get(algo, set())]
     if fixed:
         _refuse([changes[key] for key in fixed])

@@ -16,6 +16,7 @@ TYPED = {
     "false": False,
     "None": None,
     "[64,64]": [64, 64],
+    "(3, 4)": (3, 4),
     "SAC": "SAC",
     "4x4": "4x4",
     "007": "007",
@@ -30,6 +31,11 @@ def test_a_value_means_the_same_in_a_flag_and_in_a_file(text, tmp_path):
     for values in (parse_assignments([f"key={text}"]), read_config(tmp_path / "c.toml")):
         assert values == {"key": TYPED[text]}
         assert type(values["key"]) is type(TYPED[text])
+
+
+@pytest.mark.parametrize("meant", [{0: 0.0, 1: 1.0}, {"a": [1, None]}, [(1, 2), (3, 4)], ((1, 2), "a"), {1, 2}])
+def test_a_flag_may_hold_a_python_literal(meant):
+    assert parse_assignments([f"key={meant!r}"]) == {"key": meant}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+from pathlib import Path
 from typing import NamedTuple
 
 import gymnasium as gym
@@ -56,3 +57,26 @@ class Scaled(gym.RewardWrapper):
 
     def reward(self, reward):
         return reward and reward * self.factor + self.plus
+
+
+class Taught(Paid):
+    """Its return is the progress that it was last told, or -1."""
+
+    def __init__(self, log=None):
+        super().__init__(-1.0)
+        self.log, self.time = log, 2
+
+    def curriculum(self, progress, eval_return):
+        self.amount = progress
+        if self.log:
+            with open(self.log, "a") as file:  # noqa: PTH123
+                print(self.time, progress, eval_return, file=file)
+
+
+class Exacting(Paid):
+    """It pays 1 only if its arguments have arrived as they were given."""
+
+    def __init__(self, table, size, folder, weights, function):
+        super().__init__()
+        intact = (size, folder, weights.dtype, function) == ((1, 2), Path("maps"), np.int8, Scaled)
+        self.amount = table.get(1, 0) * intact

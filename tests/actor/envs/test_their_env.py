@@ -86,7 +86,7 @@ def test_unbounded_actions_are_refused_with_the_setting_that_mends_them(algo, bo
     ("space", "message"),
     [
         ({"observation_space": spaces.Dict(a=spaces.Tuple([spaces.Text(3)]))}, r"observation\['a'\]\[0\] is a Text"),
-        ({"action_space": spaces.Dict(a=spaces.Discrete(2))}, "action space is a Dict"),
+        ({"action_space": spaces.Dict(a=spaces.Text(2))}, r"action\['a'\] is a Text"),
         ({"observation_space": spaces.Discrete(10**9)}, "1,000,000,000 choices, and the limit"),
     ],
 )

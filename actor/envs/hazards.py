@@ -1,0 +1,76 @@
+"""What can make an env train badly with no error, and only the process that runs the env can see."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from greenroom.actor.envs.describe import Env
+from greenroom.actor.envs.wrappers import curriculum_methods, layers
+from greenroom.common.boundary import read_leaf
+from greenroom.common.spaces import Array, Leaf, Spaces
+
+WATCHED_STEPS = 100
+FEWEST_LEVELS = 4
+"""A value whose whole range spans fewer float32 numbers than this has lost its variation."""
+LARGE_OFFSET = 1_000.0
+"""Below it, lost variation is taken for rounding noise unless the leaf has no other."""
+
+_INSTEAD = {
+    "obs_rms": "greenroom normalises observations itself (normalize_observations), and saves those statistics",
+    "return_rms": "greenroom scales rewards itself, and reports the env's own returns",
+}
+
+
+def wrapper_hazards(env: Env) -> Iterator[str]:
+    for layer in layers(env):
+        for statistics, instead in _INSTEAD.items():
+            if statistics in vars(layer) and getattr(layer, "update_running_mean", True):
+                yield (
+                    f"{type(layer).__name__} keeps running statistics that are not saved with the policy, so "
+                    f"evaluation and a resume start them anew and score differently. Remove it: {instead}."
+                )
+    if any(callable(getattr(layer, "curriculum", None)) for layer in layers(env)) and not curriculum_methods(env):
+        yield "The env's curriculum method is never called, because it does not take (progress, eval_return)."
+
+
+class PrecisionWatch(gym.Wrapper[Any, Any, Any, Any]):
+    """Reports observations whose variation float32 cannot hold. After the first steps it takes itself out of `step`."""
+
+    def __init__(self, env: Env, spaces: Spaces, report: Callable[[str], None]) -> None:
+        super().__init__(env)
+        self._report = report
+        self._leaves = [leaf for leaf in spaces.leaves if leaf.kind == "vector"]
+        self._ranges: dict[Leaf, tuple[Array, Array]] = {}
+        self._steps = 0
+
+    def step(self, action: Any) -> Any:
+        result = self.env.step(action)
+        for leaf in self._leaves:
+            with suppress(ValueError, ArithmeticError, TypeError, LookupError):  # the recorder explains these
+                value = read_leaf(result[0], leaf).astype(np.float64)
+                low, high = self._ranges.get(leaf, (value, value))
+                self._ranges[leaf] = (np.fmin(low, value), np.fmax(high, value))
+        self._steps += 1
+        if self._steps == WATCHED_STEPS:
+            self.finish()
+        return result
+
+    def finish(self) -> None:
+        for leaf, (low, high) in self._ranges.items():
+            with np.errstate(all="ignore"):
+                size, spread = np.maximum(abs(low), abs(high)), high - low
+                varies = spread > 1e-14 * size
+                lost = varies & (spread < FEWEST_LEVELS * np.spacing(size.astype(np.float32)))
+            lost = lost if (lost == varies).all() else lost & (size > LARGE_OFFSET)
+            if lost.any():
+                place = np.unravel_index(np.argmax(lost), lost.shape)
+                label = f"{leaf.label}{list(map(int, place)) or ''}"
+                self._report(
+                    f"{label} varies by {spread[place]:.3g} around {size[place]:.3g}, "
+                    "which float32 cannot hold, so the policy cannot see it. Subtract the offset in the env."
+                )
+        self._ranges = {}
+        self.step = self.env.step  # type: ignore[method-assign]
