@@ -41,7 +41,9 @@ class ActionCodec:
 
     def uniform(self, envs: int, mask: Tensor | None, generator: torch.Generator) -> Tensor:
         """A uniformly random action for each env, among those that its mask allows."""
-        if mask is not None and self.continuous:
+        if not self.continuous:
+            return self.decode(forbid(torch.rand(envs, self.encoded_size, generator=generator), mask))
+        if mask is not None:
             mask = functional.pad(mask, (0, self.continuous), value=True)
         return self.decode(forbid(torch.empty(envs, self.encoded_size).uniform_(-1, 1, generator=generator), mask))
 

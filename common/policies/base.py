@@ -92,8 +92,9 @@ class Policy(nn.Module):
         """Epsilon-greedy: each env's action is replaced by a uniformly random one with probability epsilon."""
         if exploration is None or exploration.epsilon is None:
             return action
-        chosen = torch.rand(len(action), generator=exploration.generator) < exploration.epsilon
-        uniform = self.codec.uniform(len(action), mask, exploration.generator)
+        envs = action.shape[0]
+        chosen = torch.rand(envs, generator=exploration.generator) < exploration.epsilon
+        uniform = self.codec.uniform(envs, mask, exploration.generator)
         return torch.where(chosen if self.codec.is_scalar else chosen[:, None], uniform, action)
 
 
