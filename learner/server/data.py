@@ -9,15 +9,18 @@ import zmq
 from google.protobuf.message import DecodeError
 from zmq.auth.thread import ThreadAuthenticator
 
-from greenroom.common.chunks import MAX_CHUNK_BYTES
+from greenroom.common.chunks import MAX_CHUNK_BYTES, MAX_COLUMNS
 from greenroom.common.errors import UsageError
 from greenroom.common.rpc.addresses import Address
 from greenroom.common.rpc.protocol import MAX_HEADER_BYTES
 from greenroom.learner.coordinator import Coordinator
+from greenroom.learner.server.flood_guard import FloodGuard
 from greenroom.proto import control_pb2 as control
 from greenroom.proto import data_pb2 as data
 
 MESSAGES_PER_TURN = 4096  # more than the largest fleet has under way, and a flood cannot stop training
+MAX_FRAMES = 1024  # a chunk has one for each of the observation's leaves, and a few more
+SPARE_BYTES = 1 << 21  # for headers and heartbeats
 
 
 class DataSocket:
@@ -33,6 +36,8 @@ class DataSocket:
         self.socket.sndhwm = self.socket.rcvhwm = 16  # for each actor, which has at most two chunks in flight
         self._authenticator: ThreadAuthenticator | None = None
         self._keys = self._encrypt() if encrypted else None
+        self._guard = FloodGuard(self.socket, self._most_unread_bytes)
+        self._floods_reported = 0
         try:
             local = bind.bindable()
             self.socket.ipv6 = local.is_ipv6 or (bind.is_wildcard and socket.has_dualstack_ipv6())
@@ -56,6 +61,7 @@ class DataSocket:
                 route, head, *frames = self._next_message()
             except zmq.Again:
                 return
+            self._guard.delivered.add(head.get(zmq.SRCFD))
             try:
                 header = data.Header.FromString(head.bytes) if len(head) <= MAX_HEADER_BYTES else None
             except DecodeError:
@@ -73,6 +79,9 @@ class DataSocket:
 
     def reply(self) -> None:
         """Send each actor its new acknowledgement and jobs, if it has any."""
+        if self._guard.connections_closed > self._floods_reported:
+            self._floods_reported += 1
+            self._coordinator.refuse("an unknown sender", "it is larger than any chunk, so its connection was closed")
         live = self._coordinator.pool.live
         over = self._coordinator.over
         if len(self._routes) > len(live):
@@ -85,17 +94,26 @@ class DataSocket:
                 self._send(route, reply)
 
     def close(self) -> None:
+        self._guard.close()
         self.socket.close()
         if self._authenticator is not None:
             self._authenticator.stop()
         self._context.term()
 
     def _next_message(self) -> list[zmq.Frame]:
-        """Faster than `recv_multipart`, which queries the socket after each frame."""
-        frames = [self.socket.recv(zmq.NOBLOCK, copy=False)]
-        while frames[-1].more:
-            frames.append(self.socket.recv(copy=False))
+        """Faster than `recv_multipart`, which queries the socket after each frame. Excess frames are dropped."""
+        frames = [frame := self.socket.recv(zmq.NOBLOCK, copy=False)]
+        while frame.more:
+            frame = self.socket.recv(copy=False)
+            if len(frames) < MAX_FRAMES:
+                frames.append(frame)
         return frames
+
+    def _most_unread_bytes(self) -> int:
+        """An actor has at most two chunks in flight. Encryption adds a little to each."""
+        if (run := self._coordinator.run) is None:
+            return SPARE_BYTES
+        return SPARE_BYTES + 2 * min(MAX_CHUNK_BYTES, MAX_COLUMNS * run.trainer.layout.column_bytes())
 
     def _encrypt(self) -> control.CurveKeys:
         """Without an authenticator, started before the bind, CURVE admits anyone who knows the public key."""
