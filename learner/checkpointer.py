@@ -51,8 +51,8 @@ class Checkpointer:
         self._trainer, self._publisher, self._evaluations, self._metrics = trainer, publisher, evaluations, metrics
         self.journal: Journal | None = None
         if plan.run.journal and trainer.store.kept_columns:
-            path = folder.path / run_files.JOURNAL
-            self.journal = Journal(path, trainer.store.kept_columns, trainer.layout.column_bytes())
+            path = folder.anchor / run_files.JOURNAL
+            self.journal = Journal(path, trainer.store.kept_columns, trainer.layout.column_bytes(), folder.check_held)
         self.saved_best: Published | None = None
         """The best snapshot that no resume can forget."""
         self._config: dict[str, Any] = {}

@@ -12,6 +12,7 @@ from greenroom.common.chunks import ChunkReader
 from greenroom.common.errors import MalformedError
 from greenroom.common.snapshots import state_dict_cpu
 from greenroom.common.spaces import Arrays
+from greenroom.common.system.files import for_message
 from greenroom.learner.algorithms.settings import AlgorithmSettings
 from greenroom.learner.persistence.checkpoints import Checkpoint, CheckpointInfo
 from greenroom.learner.persistence.journal import Journal
@@ -77,8 +78,8 @@ def _warn_of_gaps(journal: Journal, info: CheckpointInfo, settings: AlgorithmSet
         gaps.append((journal.totals.env_steps, info.counters.env_steps))
     for start, end in gaps:
         log.warning(
-            f"The journal in {journal.folder} lacks the {end - start:,} steps from {start:,} to {end:,}: a segment is "
-            "missing, empty or damaged. The run goes on without them."
+            f"The journal in {for_message(journal.folder)} lacks the {end - start:,} steps from {start:,} to {end:,}: "
+            "a segment is missing, empty or damaged. The run goes on without them."
         )
 
 

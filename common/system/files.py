@@ -52,6 +52,14 @@ def output_path(path: Path, *suffixes: str) -> Path:
     return path
 
 
+def for_message(path: Path) -> Path:
+    """Without links, and relative to the working directory if it is below that."""
+    real = path.resolve()
+    with suppress(OSError, ValueError):
+        return real.relative_to(Path.cwd())
+    return real
+
+
 def sync_path(path: Path) -> bool:
     """Flush a file or a folder to the disk. False if that is unsupported, as for folders on Windows and some mounts."""
     is_folder = path.is_dir()

@@ -24,8 +24,9 @@ class EventFile:
         from torch.utils.tensorboard import SummaryWriter
 
         try:
+            self._folder.check_held()
             if self._writer is None:
-                self._writer = SummaryWriter(self._folder.path, "", self.first_step, filename_suffix=".greenroom")
+                self._writer = SummaryWriter(self._folder.anchor, "", self.first_step, filename_suffix=".greenroom")
             for key in sorted(
                 line.keys() - {"env_steps", "eval_env_steps", "eval_due_steps"},
                 key=lambda key: not key.startswith("eval_"),

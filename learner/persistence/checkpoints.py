@@ -51,11 +51,11 @@ class Checkpoint:
 
 
 def save_checkpoint(folder: RunFolder, checkpoint: Checkpoint) -> None:
-    earlier, content = _paths(folder.path), FORMAT.pack(checkpoint.info, checkpoint.arrays)
+    earlier = _paths(folder.anchor)
+    content = FORMAT.pack(checkpoint.info, checkpoint.arrays)
     number = int(earlier[-1].stem) + 1 if earlier else 1
     folder.write(f"{run_files.CHECKPOINTS}/{number:010d}.safetensors", content)
-    for path in earlier[: 1 - KEPT]:
-        path.unlink(missing_ok=True)
+    folder.remove(*(f"{run_files.CHECKPOINTS}/{path.name}" for path in earlier[: 1 - KEPT]))
 
 
 def load_checkpoint(folder: RunFolder) -> Checkpoint | None:

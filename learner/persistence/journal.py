@@ -9,7 +9,7 @@ import logging
 import os
 import struct
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
@@ -21,7 +21,7 @@ from pydantic import ConfigDict, Field, NonNegativeInt
 from greenroom.common.chunks import MAX_CHUNK_BYTES, Frame
 from greenroom.common.errors import DiskError, MalformedError, NewerFormatError, UsageError
 from greenroom.common.record import Record
-from greenroom.common.system.files import sync_path
+from greenroom.common.system.files import for_message, sync_path
 from greenroom.learner.actor_pool import MAX_ACTORS, REMEMBERED_ACTORS
 from greenroom.proto import data_pb2 as data
 
@@ -69,7 +69,10 @@ class Entry(NamedTuple):
 class Journal:
     """It keeps at least `keep_columns`. An append survives a kill at once, and a power cut after `sync`."""
 
-    def __init__(self, folder: Path, keep_columns: int, column_bytes: int) -> None:
+    def __init__(
+        self, folder: Path, keep_columns: int, column_bytes: int, check_held: Callable[[], None] = lambda: None
+    ) -> None:
+        self._check_held = check_held
         self.folder, self._keep_columns = folder, keep_columns
         kept_bytes = keep_columns * (column_bytes + RECORD_OVERHEAD_BYTES)
         self._segment_bytes = min(max(kept_bytes // SEGMENTS_PER_REPLAY, SEGMENT_BYTES[0]), SEGMENT_BYTES[1])
@@ -91,9 +94,9 @@ class Journal:
                 with path.open("rb") as file:
                     yield from self._read_segment(file, path, path == paths[-1])
             except OSError as error:
-                raise DiskError("read", path, error) from None
+                raise DiskError("read", for_message(path), error) from None
             except NewerFormatError as error:
-                raise UsageError(f"Cannot resume from {path}: {error}.") from None
+                raise UsageError(f"Cannot resume from {for_message(path)}: {error}.") from None
 
     def gap_at_start(self) -> list[tuple[int, int]]:
         """The steps before the oldest segment that should have been kept, if there are any. Call it after `read`."""
@@ -113,7 +116,7 @@ class Journal:
                 self._begin_segment()
             self._write(_record(kept.SerializeToString(), frames, steps))
         except OSError as error:
-            raise DiskError("write", self.folder, error) from None
+            raise DiskError("write", for_message(self.folder), error) from None
         self.totals.add(kept, steps)
 
     def take_unsynced(self) -> list[Path]:
@@ -128,7 +131,7 @@ class Journal:
                 with suppress(FileNotFoundError):  # replay has moved past it
                     sync_path(path)
         except OSError as error:
-            raise DiskError("write", self.folder, error) from None
+            raise DiskError("write", for_message(self.folder), error) from None
 
     def close(self) -> None:
         if self._file is not None:
@@ -140,6 +143,7 @@ class Journal:
         version = line.removeprefix(MAGIC).strip()
         if line.startswith(MAGIC) and version.isdigit() and int(version) > FORMAT_VERSION:
             raise NewerFormatError("journal", version.decode(), FORMAT_VERSION)
+        name = for_message(path)
         opening, damaged = file.seek(min(size, len(FIRST_LINE))), 0
         while (start := file.tell()) < size:
             try:
@@ -156,7 +160,7 @@ class Journal:
             except EOFError:
                 if is_last:  # a write that was cut short, and so was never acknowledged
                     log.warning(
-                        f"The journal's last record is torn, and is left out: {size - start:,} bytes of {path}."
+                        f"The journal's last record is torn, and is left out: {size - start:,} bytes of {name}."
                     )
                     os.truncate(path, start)
                 else:
@@ -170,10 +174,11 @@ class Journal:
             self.totals.add(header, steps)
             yield Entry(header.columns, body)
         if damaged:
-            log.warning(f"{damaged:,} bytes of {path} are damaged and left out. The rest of the journal is used.")
+            log.warning(f"{damaged:,} bytes of {name} are damaged and left out. The rest of the journal is used.")
 
     def _begin_segment(self) -> None:
         self.close()
+        self._check_held()
         self.folder.mkdir(exist_ok=True)
         self._path = self.folder / f"{max((int(path.stem) for path in self._starts), default=0) + 1:010d}.segment"
         self._file = self._path.open("wb", buffering=0)
