@@ -22,6 +22,7 @@ from greenroom.common.errors import GreenroomError, NoLearnerError, RefusedError
 from greenroom.common.rpc.protocol import HEARTBEAT_SECONDS, MAX_ERROR_LENGTH
 from greenroom.common.system.reaper import ProcessTree, kill_trees
 from greenroom.common.system.signals import Interrupted, stop_signals
+from greenroom.common.system.streams import tolerate_closed_streams
 
 
 class SupervisedActor(logging.Handler):
@@ -33,7 +34,7 @@ class SupervisedActor(logging.Handler):
         self._writing = threading.Lock()
         self._config = config
         self._watchdog = Watchdog()
-        self._link = NetworkLink(config)
+        self._link = NetworkLink(config, on_first_delivery=self._report)
 
     def emit(self, record: logging.LogRecord) -> None:
         self._report(message=record.getMessage(), level=record.levelno)
@@ -68,7 +69,7 @@ class SupervisedActor(logging.Handler):
     def _report(self, message: str = "", error: str = "", **fields: Any) -> None:
         report = Report(
             env_timeout_seconds=self._watchdog.timeout_seconds,
-            has_delivered=self._link.acknowledged > 0,
+            has_delivered=self._link.has_delivered,
             message=printable(message, 500),
             error=printable(error, MAX_ERROR_LENGTH, lines=True),
             **fields,
@@ -91,6 +92,7 @@ def _exit_with_supervisor(pipe: BinaryIO) -> None:
 
 
 def main() -> int:
+    tolerate_closed_streams()
     # The pipes are kept from the envs, which read nothing and print to standard error.
     from_supervisor = os.fdopen(os.dup(0), "rb", buffering=0)
     reports = os.fdopen(os.dup(1), "wb", buffering=0)

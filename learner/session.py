@@ -13,8 +13,10 @@ import torch
 
 from greenroom.common import run_files
 from greenroom.common.errors import GreenroomError, MalformedError, RunError, UsageError
+from greenroom.common.system.files import for_message
 from greenroom.common.system.logs import throttled
 from greenroom.common.system.machine import usable_cores
+from greenroom.common.system.signals import Interrupted
 from greenroom.learner.config.resolve import provisional
 from greenroom.learner.coordinator import Coordinator
 from greenroom.learner.devices import choose_device
@@ -149,7 +151,8 @@ class Session:
         log.info(str(run.spaces)[:2000])
         free, most = self.folder.free_bytes(), run.checkpointer.most_disk_bytes()
         short = f", and only {free / 1e6:,.0f} MB are free" if free < most else ""
-        log.info(f"Run folder: {self.folder.path} (it takes at most {most / 1e6:,.1f} MB of disk{short})")
+        shown = for_message(self.folder.path)
+        log.info(f"Run folder: {shown} (it takes at most {most / 1e6:,.1f} MB of disk{short})")
         if self._resumed:
             stored = f"{run.trainer.store.size:,} steps in replay" if run.checkpointer.journal else "no stored steps"
             log.info(f"Resumed at {counters.env_steps:,} steps and {counters.updates:,} updates, with {stored}.")
@@ -160,8 +163,9 @@ class Session:
         coordinator, run = self.coordinator, self.coordinator.run
         if run is None:
             return
-        with closing(run.trainer.runner), closing(run.checkpointer), closing(run.metrics.events):
-            has_data = coordinator.error is None or run.counters.env_steps or self._resumed
+        has_data = coordinator.error is None or run.counters.env_steps or self._resumed
+        # A second Ctrl-C cuts the saving short, but there is still a summary.
+        with suppress(Interrupted), closing(run.trainer.runner), closing(run.checkpointer), closing(run.metrics.events):
             if has_data and not run.checkpointer.is_tentative:
                 self._save(run)
         if not has_data:

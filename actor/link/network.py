@@ -5,6 +5,7 @@ import os
 import socket
 import threading
 import time
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from typing import Any
 
@@ -12,6 +13,7 @@ from greenroom.actor.link.base import RunOver
 from greenroom.actor.link.outbox import Outbox
 from greenroom.actor.messages import ActorConfig
 from greenroom.common.errors import GreenroomError, MalformedError, RunError
+from greenroom.common.rpc.addresses import absolute
 from greenroom.common.rpc.client import RETRY_SECONDS, Client, call_until_answered
 from greenroom.common.rpc.features import FEATURES
 from greenroom.common.rpc.protocol import HEARTBEAT_SECONDS, PROTOCOL_VERSION, Published
@@ -33,8 +35,12 @@ class NetworkLink:
     """The acting thread uses the socket when it has something to send or waits for a job. In between, a second
     thread keeps the lease alive, however slow the env is."""
 
-    def __init__(self, config: ActorConfig) -> None:
+    def __init__(self, config: ActorConfig, on_first_delivery: Callable[[], None] = lambda: None) -> None:
+        self.has_delivered = False
+        """The learner has acknowledged a chunk, or has been sent the result of an evaluation."""
+        self._on_first_delivery = on_first_delivery
         self._config = config
+        self._learner = absolute(config.learner)
         self._client: Client | None = None
         self._subscriber: Subscriber[Published] | None = None
         self._outbox = Outbox(config.actor_id)
@@ -45,10 +51,6 @@ class NetworkLink:
         self._heartbeat_thread = threading.Thread(target=self._keep_alive, name="heartbeat", daemon=True)
         self._ending: Exception | None = None
         self._env_settings: int | None = None
-
-    @property
-    def acknowledged(self) -> int:
-        return self._outbox.acknowledged
 
     def join(self) -> control.Assignment:
         request = control.JoinRequest(protocol_version=PROTOCOL_VERSION, features=FEATURES)
@@ -103,6 +105,7 @@ class NetworkLink:
         with self._lock:
             self._outbox.result = result
             self._outbox.heartbeat()
+        self._note_delivery()
 
     def check_in(self) -> None:
         if self._ending is not None:
@@ -142,11 +145,18 @@ class NetworkLink:
                 raise self._ending
             self._reply = reply
             rejoin |= reply.rejoin
+        if self._outbox.acknowledged:
+            self._note_delivery()
         result = self._outbox.result
         if result is not None and result.version != self._reply.evaluation.version:
             self._outbox.result = None
         if rejoin or self._outbox.silent:
             self._request_admission()
+
+    def _note_delivery(self) -> None:
+        if not self.has_delivered:
+            self.has_delivered = True
+            self._on_first_delivery()  # at once, since the env may crash before the next heartbeat
 
     def _request_admission(self) -> control.Admission:
         self._request.acknowledged = self._outbox.acknowledged
@@ -178,8 +188,10 @@ class NetworkLink:
                 raise RunOver
 
         self._disconnect()
-        learner, credentials = self._config.learner, self._config.credentials
-        self._client, answer = call_until_answered(learner, credentials, call, self._config.patience_seconds, pause)
+        config = self._config
+        self._client, answer = call_until_answered(
+            self._learner, config.credentials, call, config.patience_seconds, pause
+        )
         if answer.finished:
             raise RunOver
         return answer

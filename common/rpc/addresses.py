@@ -95,6 +95,11 @@ def is_address(text: str) -> bool:
     return bool(_HOST_AND_PORT.fullmatch(text.strip())) and not Path(text).exists()
 
 
+def absolute(learner: str) -> str:
+    """The same learner, whatever an env later does to the working directory."""
+    return learner if is_address(learner) else str(Path(learner).expanduser().absolute())
+
+
 def find_learner(learner: str) -> Address | None:
     """None for a run folder in which no learner is live."""
     if is_address(learner):

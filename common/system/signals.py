@@ -1,9 +1,14 @@
 """Signals that ask a process to stop."""
 
+import math
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+BOUNCE_SECONDS = 0.25
+"""A signal this soon after the last is the same request: a key that bounced, or a wrapper that forwards it."""
 
 
 class Interrupted(KeyboardInterrupt):
@@ -26,8 +31,13 @@ class StopRequest:
 def stop_signals(patient: bool) -> Iterator[StopRequest]:
     """Turn Ctrl-C, SIGTERM and a hang-up into `Interrupted`. If `patient`, the first only sets the request."""
     request = StopRequest()
+    handled_at = -math.inf
 
     def handle(number: int, frame: object) -> None:
+        nonlocal handled_at
+        if time.monotonic() < handled_at + BOUNCE_SECONDS:
+            return
+        handled_at = time.monotonic()
         first = request.number is None
         request.number = request.number or number
         if not (first and patient):

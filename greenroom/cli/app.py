@@ -10,7 +10,8 @@ import typer
 from greenroom.cli import inspect, policies, train
 from greenroom.common.errors import GreenroomError, UsageError
 from greenroom.common.system.signals import stop_signals
-from greenroom.display.live import json_line, logs_are_json
+from greenroom.common.system.streams import tolerate_closed_streams
+from greenroom.display.live import as_text, json_line, logs_are_json
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
@@ -34,6 +35,7 @@ def _root(
 def main() -> NoReturn:
     """Exit with 0 when done, 2 for wrong input, 1 for a failed run, and 128 plus the signal when interrupted."""
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    tolerate_closed_streams()
     with stop_signals(patient=False) as stop:
         try:
             status = app(standalone_mode=False, prog_name="greenroom")
@@ -47,5 +49,5 @@ def main() -> NoReturn:
 
 
 def _fail(text: str, status: int) -> NoReturn:
-    print(json_line(text, "error") if logs_are_json() else f"greenroom: {text}", file=sys.stderr)
+    print(json_line(text, "error") if logs_are_json() else f"greenroom: {as_text(text)}", file=sys.stderr)
     sys.exit(status)

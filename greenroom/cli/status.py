@@ -8,6 +8,7 @@ from greenroom.common.errors import RunError, UsageError
 from greenroom.common.rpc.addresses import find_learner
 from greenroom.common.rpc.client import Client, call_until_answered
 from greenroom.common.rpc.credentials import presented
+from greenroom.common.system.streams import stdout_is_closed
 from greenroom.proto.control_pb2 import Status, StatusRequest
 
 POLL_SECONDS = 1.0
@@ -25,6 +26,8 @@ def statuses(learner: str, credentials: Path | None) -> Iterator[Status]:
         status = client.status()
         while status.status not in ("finished", "failed"):
             yield status
+            if stdout_is_closed.is_set():
+                return
             try:
                 status = _next_status(client)
             except RunError:

@@ -10,7 +10,9 @@ from contextlib import suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Self
 
+from greenroom.common.errors import printable
 from greenroom.common.system.logs import RepeatFilter
+from greenroom.common.system.streams import discard_if_closed
 from greenroom.display import text as describe
 
 if TYPE_CHECKING:
@@ -96,7 +98,9 @@ class LiveDisplay(PlainDisplay):
 
     def emit(self, record: logging.LogRecord) -> None:
         with suppress(OSError):
-            self._live.console.print(record.getMessage(), markup=False, highlight=False, emoji=False, soft_wrap=True)
+            self._live.console.print(
+                as_text(record.getMessage()), markup=False, highlight=False, emoji=False, soft_wrap=True
+            )
 
     def show(self, status: "Status") -> None:
         from greenroom.display.panel import panel
@@ -116,10 +120,21 @@ class LiveDisplay(PlainDisplay):
             self._live.stop()
 
 
+def as_text(message: str) -> str:
+    """Without the control characters that a terminal would obey. Any message may quote a file's name or an error."""
+    return printable(message, len(message), lines=True)
+
+
 def echo(text: str) -> None:
-    with suppress(OSError):  # a closed pipe is no reason to lose a run
+    """Print it. Output that is closed, or cannot be written, is no reason to lose a run."""
+    if sys.stdout is None:
+        return
+    with suppress(OSError, ValueError):
         encoding = sys.stdout.encoding or "utf-8"
-        print(text.encode(encoding, "replace").decode(encoding), flush=True)
+        try:
+            print(as_text(text).encode(encoding, "replace").decode(encoding), flush=True)
+        except OSError as error:
+            discard_if_closed(sys.stdout.fileno(), error)  # or the flush at exit would fail too, with status 120
 
 
 def logs_are_json() -> bool:
@@ -134,4 +149,8 @@ def json_line(message: str, level: str = "info", **fields: Any) -> str:
 def default_display(first_line_seconds: float = LINE_SECONDS) -> Display:
     if logs_are_json():
         return JsonDisplay(first_line_seconds)
-    return LiveDisplay() if sys.stdout.isatty() else PlainDisplay(first_line_seconds)
+    return (
+        LiveDisplay()
+        if sys.stdout and not sys.stdout.closed and sys.stdout.isatty()
+        else PlainDisplay(first_line_seconds)
+    )

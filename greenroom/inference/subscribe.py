@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from greenroom.common import run_files
 from greenroom.common.errors import GreenroomError, MalformedError, NoLearnerError, UsageError
-from greenroom.common.rpc.addresses import is_address
+from greenroom.common.rpc.addresses import absolute, is_address
 from greenroom.common.rpc.client import Client
 from greenroom.common.rpc.credentials import presented
 from greenroom.common.rpc.protocol import LONGEST_INTERVAL_SECONDS, Published
@@ -70,8 +70,9 @@ def watch(
         raise UsageError(f"{learner} is a file, which does not change. Name a learner's HOST:PORT or its run folder.")
     if "://" in learner:
         raise UsageError(f"Write a learner's address as HOST:PORT, and not as a URL like {learner}.")
-    saved = (lambda: None) if is_address(learner) else SavedPolicy(Path(learner).expanduser().absolute(), which)
-    subscriber = Subscriber(lambda: Client.find(learner, own_credentials), request, prepare, saved)
+    source = absolute(learner)
+    saved = (lambda: None) if is_address(source) else SavedPolicy(Path(source), which)
+    subscriber = Subscriber(lambda: Client.find(source, own_credentials), request, prepare, saved)
     try:
         subscriber.wait_for(0, timeout, lambda: subscriber.run_finished or isinstance(subscriber.problem, UsageError))
         if subscriber.newest is None:

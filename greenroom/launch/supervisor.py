@@ -18,7 +18,7 @@ MAX_FAILED_STARTS = 3
 FIRST_BACKOFF_SECONDS = 0.25
 MAX_BACKOFF_SECONDS = 30.0
 HEALTHY_SECONDS = 10.0
-"""A process that has run this long resets the back-off."""
+"""A process that has run this long, or has delivered anything, resets the back-off."""
 
 
 class Death(NamedTuple):
@@ -37,7 +37,7 @@ class _Slot:
     restart_at: float | None = None
     backoff_seconds: float = FIRST_BACKOFF_SECONDS
     failed_starts: int = 0
-    """Processes in a row that died before any of their chunks was acknowledged."""
+    """Processes in a row that died before they had delivered a chunk or an evaluation."""
 
 
 class Supervisor:
@@ -106,7 +106,7 @@ def _schedule_restart(slot: _Slot, dead: ActorProcess) -> bool:
     if dead.report.final or slot.failed_starts >= MAX_FAILED_STARTS:
         return False
     now = time.monotonic()
-    if now - dead.started_at > HEALTHY_SECONDS:
+    if dead.report.has_delivered or now - dead.started_at > HEALTHY_SECONDS:
         slot.backoff_seconds = FIRST_BACKOFF_SECONDS
     slot.restart_at = now + slot.backoff_seconds
     slot.backoff_seconds = min(2 * slot.backoff_seconds, MAX_BACKOFF_SECONDS)
