@@ -35,8 +35,8 @@ class SnapshotInfo(Record):
     env_args: dict[str, Any]
     eval_max_steps: int | None
     policy: PolicySpec
-    reward_unit: float = Field(1.0, gt=0, exclude=True)
-    reward_offset: float = Field(0.0, exclude=True)
+    reward_unit: float = Field(default=1.0, gt=0, exclude=True)
+    reward_offset: float = Field(default=0.0, exclude=True)
     """Values are learned from `(reward - reward_offset) / reward_unit`."""
     eval_env_args: dict[str, Any] = Field(default_factory=dict)
     wrappers: list[dict[str, Any]] = Field(default_factory=list)
