@@ -47,6 +47,10 @@ class WarmStart:
         for key, name in code.items():
             if name and not given.get(key) and not self.may_import:
                 raise UsageError(f"This policy's {key} is code, {printable(name)}. If you trust it, set {key} to it.")
+        if info.wrappers and "wrappers" not in given and not self.may_import:
+            names = printable(", ".join(str(entry.get("name")) for entry in info.wrappers))
+            raise UsageError(f"This policy's wrappers are code, {names}. If you trust them, name them with --wrapper.")
+        given = {"wrappers": info.wrappers, "images": info.images} | given
         fields = find_algorithm(algorithm_name(algo)).settings_type.model_fields
         shape = spec.network.model_dump(exclude={"init", "state_size"}) | {"action_limit": spec.action_limit}
         shape |= {"state_size": spec.network.state_size or None, "recurrent": spec.network.state_size > 0}

@@ -105,10 +105,6 @@ def _validated(model: type[S], values: dict[str, Any]) -> S:
         key = str(problem["loc"][0])
         if isinstance(cause := problem.get("ctx", {}).get("error"), UsageError):
             raise cause from None
-        if key == "env_args":
-            raise UsageError(
-                "env_args should name plain data: numbers, text, lists and tables. For anything else, write a factory."
-            ) from None
         raise UsageError(f"{key} cannot be {values[key]!r:.80}: {text[0].lower()}{text[1:]}.") from None
 
 
