@@ -38,8 +38,10 @@ learner:
   tolerations: []
 
 actors:
-  # At install. After that, `kubectl scale` decides, and an upgrade keeps its number.
+  # At install, and when an upgrade continues a run that had ended. Otherwise `kubectl scale` decides.
   replicas: 2
+  # A small Job scales them to 0 when the learner's Job has ended. It needs a Role, so turn it off if you may not make one.
+  stopWithLearner: true
   # In each pod. Request as many cores.
   processes: 1
   resources:

@@ -36,6 +36,7 @@ def cluster(tmp_path_factory):
     (folder / "config").write_text(json.dumps(config))
     etcd = [f"--data-dir={folder}/etcd", f"--listen-client-urls={store}", f"--advertise-client-urls={store}"]
     api = [f"--etcd-servers={store}", f"--secure-port={port}", f"--cert-dir={folder}", "--token-auth-file=tokens"]
+    api += ["--authorization-mode=RBAC"]
     api += ["--bind-address=127.0.0.1", "--advertise-address=192.0.2.1", "--endpoint-reconciler-type=none"]
     api += ["--service-account-key-file=key", "--service-account-signing-key-file=key", "--service-account-issuer=test"]
     with (
@@ -48,11 +49,12 @@ def cluster(tmp_path_factory):
         wait_until(lambda: run("kubectl", "get", "--raw=/readyz", check=False) == "ok")
         wait_until(lambda: "created" in run("kubectl", "create", "serviceaccount", "default", check=False))
         run("kubectl", "label", "namespace", "default", "pod-security.kubernetes.io/enforce=restricted")
-        yield
+        yield port, folder / "apiserver.crt"
 
 
-def get(kind, release):
-    found = run("kubectl", "get", kind, f"--selector=app.kubernetes.io/instance={release}", "--output=json")
+def get(kind, release, component="learner"):
+    selector = f"app.kubernetes.io/instance={release}" + f",app.kubernetes.io/component={component}" * (kind == "job")
+    found = run("kubectl", "get", kind, f"--selector={selector}", "--output=json")
     (item,) = json.loads(found)["items"]
     return item
 
@@ -144,11 +146,42 @@ def test_the_chart_installs_trains_scales_and_upgrades(cluster, tmp_path):
         assert run("docker", "wait", learner, actor).split() == ["0", "0"]
         assert "Resumed at" in run("docker", "logs", learner)
         assert greenroom.Run(folder).summary["best_return"] > 0.5
-
-        run("docker", "start", actor)  # as its Deployment would, and then it stays
-        wait_until(lambda: "Waiting for a learner" in run("docker", "logs", "--tail=1", actor))
+        (stopper,) = get("job", "catch", "stop-actors")["spec"]["template"]["spec"]["containers"]
+        run("docker", "run", "--rm", "--network=none", f"--entrypoint={stopper['command'][0]}", stopper["image"], "-V")
     run("helm", "uninstall", "catch")
     assert get("persistentvolumeclaim", "catch")
+
+
+def test_the_actors_are_scaled_to_zero_when_the_learner_ends_and_come_back_for_the_next(cluster, processes, tmp_path):
+    """The pod's script runs here, with the pod's token. The test marks the Job complete, as its controller would."""
+    port, certificate = cluster
+    run("helm", "install", "ending", CHART, "--set=image=x,run.steps=100")
+    template = get("job", "ending", "stop-actors")["spec"]["template"]
+    (container,), account = template["spec"]["containers"], template["spec"]["serviceAccountName"]
+    assert "created" in admit(template)
+    for request in ("get secrets", "patch deployments/ending-actors", "create pods"):
+        as_pod = f"--as=system:serviceaccount:default:{account}"
+        assert run("kubectl", "auth", "can-i", *request.split(), as_pod, check=False).startswith("no")
+    (tmp_path / "token").write_text(run("kubectl", "create", "token", account))
+    (tmp_path / "ca.crt").write_bytes(certificate.read_bytes())
+    script = container["command"][2].replace("/var/run/secrets/kubernetes.io/serviceaccount", str(tmp_path))
+    script = script.replace("time.sleep(POLL_SECONDS)", "print('still running', flush=True) or time.sleep(0.2)")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+        patch.setenv("KUBERNETES_SERVICE_PORT", str(port))
+        stopper = processes.python("-c", script, *container["args"])
+    wait_until(lambda: "still running" in stopper.stdout)
+    assert (get("deployment", "ending")["spec"]["replicas"], "Trying again" in stopper.stdout) == (2, False)
+
+    now = "2030-01-01T00:00:00Z"
+    conditions = [{"type": kind, "status": "True"} for kind in ("SuccessCriteriaMet", "Complete")]
+    status = json.dumps({"status": {"succeeded": 1, "startTime": now, "completionTime": now, "conditions": conditions}})
+    job = get("job", "ending")["metadata"]["name"]
+    run("kubectl", "patch", "job", job, "--subresource=status", "--type=merge", f"--patch={status}")
+    stopper.ends_with(0)
+    for change, replicas in (("actors.processes=2", 0), ("run.steps=200", 2)):
+        run("helm", "upgrade", "ending", CHART, "--reuse-values", f"--set={change}")
+        assert get("deployment", "ending")["spec"]["replicas"] == replicas
 
 
 def test_a_gpu_is_requested_and_the_namespace_would_refuse_a_lax_pod(cluster):

@@ -16,9 +16,12 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{ .Values.credentials.existingSecret | default (printf "%s-credentials" (include "greenroom.name" .)) }}
 {{- end }}
 
-{{/* What both kinds of pod have. It takes the chart's context as `top`, and the role's values as `role`. */}}
+{{/* What every pod has. It takes the chart's context as `top`, the role's values as `role`, and perhaps an `account`. */}}
 {{- define "greenroom.pod" -}}
-automountServiceAccountToken: false
+automountServiceAccountToken: {{ hasKey . "account" }}
+{{- with .account }}
+serviceAccountName: {{ . }}
+{{- end }}
 enableServiceLinks: false
 imagePullSecrets: {{ toJson .top.Values.imagePullSecrets }}
 nodeSelector: {{ toJson .role.nodeSelector }}
@@ -123,4 +126,39 @@ template:
       - name: runs
         persistentVolumeClaim:
           claimName: {{ .Values.volume.existingClaim | default (printf "%s-runs" (include "greenroom.name" .)) }}
+{{- end }}
+
+{{/* A Job cannot change, so each new spec gets a new name. */}}
+{{- define "greenroom.learnerJob" -}}
+{{ include "greenroom.name" . }}-learner-{{ include "greenroom.learnerJobSpec" . | sha256sum | trunc 8 }}
+{{- end }}
+
+{{/* The only pod with a token for the API server. It runs none of the user's code. */}}
+{{- define "greenroom.stopJobSpec" -}}
+podFailurePolicy:
+  rules:
+    - action: Ignore
+      onPodConditions: [{type: DisruptionTarget, status: "True"}]
+template:
+  metadata:
+    labels:
+      {{- include "greenroom.labels" .top | nindent 6 }}
+      app.kubernetes.io/component: stop-actors
+  spec:
+    {{- include "greenroom.pod" (dict "top" .top "role" .top.Values.actors "account" .account) | nindent 4 }}
+    restartPolicy: Never
+    terminationGracePeriodSeconds: 1
+    containers:
+      - name: stop-actors
+        image: {{ include "greenroom.image" .top | quote }}
+        imagePullPolicy: {{ .top.Values.imagePullPolicy }}
+        command: [python, -c, {{ .top.Files.Get "files/stop_actors.py" | toJson }}]
+        args: {{ list .top.Release.Namespace .learner .actors | toJson }}
+        resources:
+          requests: {cpu: 10m, memory: 32Mi}
+          limits: {memory: 128Mi}
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities: {drop: [ALL]}
 {{- end }}

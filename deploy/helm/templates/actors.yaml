@@ -1,12 +1,17 @@
 {{- $name := include "greenroom.name" . }}
 {{- $live := lookup "apps/v1" "Deployment" .Release.Namespace (printf "%s-actors" $name) }}
+{{- $replicas := dig "spec" "replicas" .Values.actors.replicas $live }}
+{{- /* A new learner needs back the actors that were stopped when the last one ended. */}}
+{{- if and (not $replicas) (not (lookup "batch/v1" "Job" .Release.Namespace (include "greenroom.learnerJob" .))) }}
+{{- $replicas = .Values.actors.replicas }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: {{ $name }}-actors
   labels: {{- include "greenroom.labels" . | nindent 4 }}
 spec:
-  replicas: {{ dig "spec" "replicas" .Values.actors.replicas $live }}
+  replicas: {{ $replicas }}
   selector:
     matchLabels:
       {{- include "greenroom.labels" . | nindent 6 }}

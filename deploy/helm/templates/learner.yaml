@@ -1,11 +1,12 @@
-{{- /* A Job, so that a finished run gives back its GPU. A Job cannot change, so each new spec gets a new name. */}}
-{{- $spec := include "greenroom.learnerJobSpec" . }}
+{{- /* A Job, so that a finished run gives back its GPU. */}}
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: {{ include "greenroom.name" . }}-learner-{{ sha256sum $spec | trunc 8 }}
-  labels: {{- include "greenroom.labels" . | nindent 4 }}
-spec: {{- $spec | nindent 2 }}
+  name: {{ include "greenroom.learnerJob" . }}
+  labels:
+    {{- include "greenroom.labels" . | nindent 4 }}
+    app.kubernetes.io/component: learner
+spec: {{- include "greenroom.learnerJobSpec" . | nindent 2 }}
 ---
 apiVersion: v1
 kind: Service
