@@ -57,6 +57,13 @@ class Publisher:
         """The latest snapshot, after publishing a new one if it was more than `updates` updates old."""
         return self.publish() if self._counters.updates - self.info.updates > updates else self.latest
 
+    def republish(self, published: Published) -> Published:
+        """Older weights under a new version, so that followers go back to them."""
+        snapshot, version = Snapshot.decode(published.data), self.info.version + 1
+        self.info = snapshot.info.model_copy(update={"version": version})
+        self.latest = Published(self.info.run_id, version, Snapshot(self.info, snapshot.weights).encode())
+        return self.latest
+
     def publish(self) -> Published:
         weights, counters = state_dict_cpu(self._policy), self._counters
         for name in self._trained:

@@ -137,9 +137,13 @@ class TrainingRun:
         line = self.metrics.write_evaluation(evaluation)
         if evaluation.snapshot is self.evaluations.best_snapshot:
             self.checkpointer.save()  # so that no resume forgets it
-        self.checkpointer.save_last(evaluation.snapshot)
+        is_last = evaluation.final or self.evaluations.has_reached_goal
+        snapshot = evaluation.snapshot
+        if is_last and self.publisher.latest is not snapshot:  # followers end with what was scored
+            snapshot = self.publisher.republish(snapshot)
+        self.checkpointer.save_last(snapshot)
         self.notify(line)
-        if evaluation.final or self.evaluations.has_reached_goal:
+        if is_last:
             self._finish()
 
     def notify(self, line: dict[str, Any]) -> None:

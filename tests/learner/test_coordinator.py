@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from greenroom import UsageError
 from greenroom.actor.envs.describe import describe
 from greenroom.common.rpc.protocol import LEASE_SECONDS
+from greenroom.common.snapshots import Snapshot
 from greenroom.learner.actor_pool import MAX_ACTORS, REMEMBERED_ACTORS, ActorPool
 from greenroom.learner.actor_state import ActorState
 from greenroom.proto import control_pb2 as control
@@ -151,6 +152,23 @@ def test_an_evaluation_is_credited_to_its_snapshot_and_outlives_the_actor_that_h
     assert steps < crowd.counters.env_steps
     crowd.learner.run.checkpointer.wait()
     assert (crowd.folder.path / "best.safetensors").read_bytes() == evaluations.best_snapshot.data
+
+
+def test_a_run_that_stops_at_a_return_publishes_the_weights_that_reached_it_last():
+    crowd = Crowd("dqn", **small("dqn", eval_every_steps=64, steps=1000, stop_at_return=3))
+    actors = [crowd.admit("first"), crowd.admit("second")]
+    run = crowd.learner.run
+    while run.evaluations.pending is None or run.publisher.latest is run.evaluations.pending.snapshot:
+        crowd.dispatch()
+        for actor in (actor for actor in actors if actor.credits):
+            crowd.deliver(*crowd.collect(actor))
+        crowd.train()
+    scored, newer = run.evaluations.pending.snapshot, run.publisher.latest
+    result = data.EvaluationResult(version=scored.version, episodes=data.Episodes(count=2, return_sum=7))
+    crowd.heartbeat(actors[0], evaluation=result)
+    assert run.publisher.latest.version > newer.version
+    assert (crowd.folder.path / "last.safetensors").read_bytes() == run.publisher.latest.data
+    np.testing.assert_equal(*(Snapshot.decode(x.data).weights for x in (scored, run.publisher.latest)))
 
 
 def test_an_actor_with_another_env_or_protocol_is_turned_away_with_the_difference():
