@@ -65,12 +65,17 @@ class Collector:
             self.stopwatch.turn_to("policy")
             with policy_mode:
                 action, extras, next_state = self._policy.forward(tensors, tensors["first"], state, exploration)
-                scaled = scale(action).numpy()
-            decided = {"action": action, **extras} | ({"state": state["state"]} if "state" in state else {})
-            self._writer.amend({name: tensor.numpy() for name, tensor in decided.items()}, columns)
+                decided = {"action": action.numpy()}
+                scaled = scale(action)
+                env_actions = decided["action"] if scaled is action else scaled.numpy()
+                for name, tensor in extras.items():
+                    decided[name] = tensor.numpy()
+                if "state" in state:
+                    decided["state"] = state["state"].numpy()
+            self._writer.amend(decided, columns)
             state = next_state
             self.stopwatch.turn_to("env")
-            for episode in self.envs.advance(scaled, columns):
+            for episode in self.envs.advance(env_actions, columns):
                 episodes.append(episode)
                 if episode.fault or episode.cut:
                     self._writer.end_episode(episode.env)

@@ -65,11 +65,12 @@ class SeparateEnvs:
 
     def advance(self, actions: Array, indexes: Sequence[int]) -> list[Episode]:
         env_actions = self._cast(actions)
+        move_on = self._watchdog.move_on
         ended = []
         with self._watchdog:
             for index in indexes:
                 recorder = self.recorders[index]
-                self._watchdog.move_on()
+                move_on()
                 try:
                     if recorder.ended:
                         self._reset(recorder)
@@ -120,7 +121,7 @@ class SeparateEnvs:
         found = False
         for label, array in self._floats:
             finite = np.isfinite(array)
-            if not finite.all():
+            if np.count_nonzero(finite) < finite.size:  # faster than all() on a small array
                 found = True
                 for index in np.flatnonzero(~finite.reshape(len(array), -1).all(-1)):
                     self.recorders[index].fault = self.recorders[index].fault or not_finite(label)
