@@ -62,7 +62,7 @@ class Collector:
         episodes = []
         for _ in range(self._layout.stride):
             self._check_in()
-            self.stopwatch.turn_to("policy")
+            self.stopwatch.switch_to("policy")
             with policy_mode:
                 action, extras, next_state = self._policy.forward(tensors, tensors["first"], state, exploration)
                 decided = {"action": action.numpy()}
@@ -74,7 +74,7 @@ class Collector:
                     decided["state"] = state["state"].numpy()
             self._writer.amend(decided, columns)
             state = next_state
-            self.stopwatch.turn_to("env")
+            self.stopwatch.switch_to("env")
             for episode in self.envs.advance(env_actions, columns):
                 episodes.append(episode)
                 if episode.fault or episode.cut:
@@ -83,7 +83,7 @@ class Collector:
                     self._ladder[episode.env] = self._ladder_epsilon()
                     epsilon[episode.env] = max(self._ladder[episode.env], credit.epsilon)
             self._writer.append(row, columns)
-        self.stopwatch.turn_to("link")
+        self.stopwatch.switch_to("link")
         with policy_mode:
             for name, tensor in state.items():
                 self._state[name][: credit.columns] = tensor

@@ -78,7 +78,7 @@ class _Worker:
 
     def run(self) -> None:
         while True:
-            self._collector.stopwatch.turn_to("waiting")
+            self._collector.stopwatch.switch_to("waiting")
             job = self._link.next_job()
             if isinstance(job, data.Credit):
                 self.collect(job)
@@ -86,7 +86,7 @@ class _Worker:
                 self.evaluate(job)
 
     def collect(self, credit: data.Credit) -> None:
-        self._collector.stopwatch.turn_to("link")
+        self._collector.stopwatch.switch_to("link")
         published = self._link.newest(credit.min_version)
         if published.version != self._info.version:
             snapshot = Snapshot.decode(published.data)
@@ -97,7 +97,7 @@ class _Worker:
         self._link.send(header, chunk)
 
     def evaluate(self, job: data.EvaluationJob) -> None:
-        self._collector.stopwatch.turn_to("evaluation")
+        self._collector.stopwatch.switch_to("evaluation")
         published = self._link.exact(job.version)
         if published is None:
             return

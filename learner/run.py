@@ -82,7 +82,9 @@ class TrainingRun:
         columns = limiter.offer(demand, self.trainer.in_round)
         if not columns:
             return None
-        snapshot = self.publisher.at_most_behind(limiter.snapshot_lag_updates(demand))
+        # Checkpoints publish by the clock, so a run that must repeat always acts with its current weights.
+        lag = 0 if self.plan.run.deterministic else limiter.snapshot_lag_updates(demand)
+        snapshot = self.publisher.at_most_behind(lag)
         steps = self.counters.env_steps + demand.columns_in_flight * self.trainer.layout.stride
         if self.plan.run.init_from:  # its policy does the warm-up
             steps = max(steps, getattr(settings, "warmup_steps", 0))

@@ -99,11 +99,11 @@ class Trainer:
     def train(self, seconds: float = math.inf) -> bool:
         """Update until the round ends or the time is up. False if no update was due."""
         started = time.perf_counter()
-        self._stopwatch.turn_to("sampling")
+        self._stopwatch.switch_to("sampling")
         if self._round is None:
             draw = self.draw()
             if draw is None:
-                self._stopwatch.turn_to("other")
+                self._stopwatch.switch_to("other")
                 return False
             self._round = self._run_round(draw)
         with self._feed.in_use():
@@ -112,7 +112,7 @@ class Trainer:
                     break
             else:
                 self._round = None
-        self._stopwatch.turn_to("other")
+        self._stopwatch.switch_to("other")
         return True
 
     def take_metrics(self) -> dict[str, float]:
@@ -147,9 +147,9 @@ class Trainer:
             self._priorities.append((draw.keys, self._feed.download(joined)))
         while len(self._priorities) > self._feed.rounds_in_flight:
             keys, wait = self._priorities.popleft()
-            self._stopwatch.turn_to("updates")  # a GPU is still making them
+            self._stopwatch.switch_to("updates")  # a GPU is still making them
             errors = wait()
-            self._stopwatch.turn_to("sampling")
+            self._stopwatch.switch_to("sampling")
             self.store.feedback(keys, errors)
 
     def _run_block(self, block: Tensors, priorities: list[Tensor]) -> Iterator[None]:
@@ -160,20 +160,20 @@ class Trainer:
         done = 0
         while done < len(due):
             yield
-            self._stopwatch.turn_to("updates")
+            self._stopwatch.switch_to("updates")
             step, count = choose_step(update := due[done], due[done : done + BURST].count(update))
             latest[update] = metrics = step([x[done] if count == 1 else x[done : done + count] for x in arrays])
             self.counters.updates += count
             done += count
             if "priority" in metrics:
                 priorities.append(metrics.pop("priority"))
-        self._stopwatch.turn_to("sampling")
+        self._stopwatch.switch_to("sampling")
         for name, value in (item for metrics in latest.values() for item in metrics.items()):
             self._sums[name] = self._sums.get(name, 0) + value.detach()
             self._counts[name] += 1
 
     def _wait_for_updates(self) -> None:
         """A GPU runs behind the host. Whatever reads from it first would otherwise be charged for the updates' time."""
-        self._stopwatch.turn_to("updates")
+        self._stopwatch.switch_to("updates")
         self._feed.synchronize()
-        self._stopwatch.turn_to("other")
+        self._stopwatch.switch_to("other")

@@ -58,7 +58,7 @@ def test_the_run_folder_holds_the_config_metrics_summary_and_both_policies(run):
 def test_a_deterministic_run_repeats_bit_for_bit_from_its_config(env, algo):
     first = greenroom.train(env, algo, deterministic=True, quiet=True, **small(algo, steps=400, eval_every_steps=100))
     torch.manual_seed(99)
-    again = greenroom.train(env, config=first.dir / "config.toml", quiet=True)
+    again = greenroom.train(env, config=first.dir / "config.toml", quiet=True, checkpoint_every_seconds=1e-3)
     other = greenroom.train(env, config=first.dir / "config.toml", quiet=True, seed=2)
     assert same_weights(first, again)
     assert not same_weights(first, other)

@@ -55,7 +55,7 @@ def read_credentials(path: Path) -> Credentials:
         raise UsageError(f"{path} is not a credentials file that this greenroom can read. {advice}") from None
 
 
-def presented(path: str | os.PathLike[str] | None) -> Credentials | None:
+def given_credentials(path: str | os.PathLike[str] | None) -> Credentials | None:
     """The credentials in the file that the user named, or else in that of $GREENROOM_CREDENTIALS."""
     chosen = path or os.environ.get(VARIABLE)
     return read_credentials(Path(chosen)) if chosen else None

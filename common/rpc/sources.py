@@ -7,7 +7,7 @@ from greenroom.common import run_files
 from greenroom.common.errors import MalformedError, RunError, UsageError, printable
 from greenroom.common.rpc.addresses import find_learner, is_address
 from greenroom.common.rpc.client import Client
-from greenroom.common.rpc.credentials import presented
+from greenroom.common.rpc.credentials import given_credentials
 from greenroom.common.rpc.protocol import MAX_SNAPSHOT_BYTES
 from greenroom.common.snapshots import Snapshot, SnapshotInfo
 
@@ -53,7 +53,7 @@ def _read(path: Path, which: str) -> bytes:
 
 def _download(learner: str, best: bool, credentials: Source | None) -> bytes:
     """Until there has been an evaluation, the best policy is the last."""
-    with Client.find(learner, presented(credentials)) as client:
+    with Client.find(learner, given_credentials(credentials)) as client:
         published = (best and client.snapshot(best=True)) or client.snapshot()
     if published is None:
         raise RunError(f"The learner at {learner} has no policy yet: it is waiting for its first actor.")

@@ -20,11 +20,11 @@ class Interrupted(KeyboardInterrupt):
 class StopRequest:
     number: int | None = None
     """The first signal that was received, if any."""
-    by_the_caller = False
+    by_callback = False
 
     @property
-    def is_made(self) -> bool:
-        return self.number is not None or self.by_the_caller
+    def is_set(self) -> bool:
+        return self.number is not None or self.by_callback
 
 
 @contextmanager

@@ -11,13 +11,13 @@ class Stopwatch:
         self._seconds: dict[str, float] = defaultdict(float)
         self._activity, self._since = activity, time.perf_counter()
 
-    def turn_to(self, activity: str) -> None:
+    def switch_to(self, activity: str) -> None:
         now = time.perf_counter()
         self._seconds[self._activity] += now - self._since
         self._activity, self._since = activity, now
 
     def totals(self) -> dict[str, float]:
-        self.turn_to(self._activity)
+        self.switch_to(self._activity)
         return dict(self._seconds)
 
     def lap(self) -> dict[str, float]:

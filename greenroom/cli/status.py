@@ -7,7 +7,7 @@ from pathlib import Path
 from greenroom.common.errors import RunError, UsageError
 from greenroom.common.rpc.addresses import find_learner
 from greenroom.common.rpc.client import Client, call_until_answered
-from greenroom.common.rpc.credentials import presented
+from greenroom.common.rpc.credentials import given_credentials
 from greenroom.common.system.streams import stdout_is_closed
 from greenroom.proto.control_pb2 import Status, StatusRequest
 
@@ -20,7 +20,7 @@ def statuses(learner: str, credentials: Path | None) -> Iterator[Status]:
         if not Path(learner).expanduser().is_dir():
             raise UsageError(f"{learner!r} is neither HOST:PORT nor a run folder.")
         raise RunError(f"No learner is running in {learner}. If its run has ended, see summary.json there.")
-    own_credentials = presented(credentials)
+    own_credentials = given_credentials(credentials)
     client = Client.find(learner, own_credentials)
     try:
         status = client.status()

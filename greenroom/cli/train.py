@@ -11,7 +11,7 @@ from greenroom.arguments import from_flags, only_env_args, whole_number
 from greenroom.cli import flags
 from greenroom.cli.exit_output import redirect_output_at_exit
 from greenroom.common.rpc.addresses import is_address
-from greenroom.common.rpc.credentials import presented
+from greenroom.common.rpc.credentials import given_credentials
 from greenroom.common.system.machine import usable_cores
 from greenroom.common.system.signals import Interrupted
 from greenroom.common.values import parse_assignments
@@ -74,7 +74,7 @@ def actor(
     count = usable_cores() if is_auto else whole_number("--processes", processes, 1, MAX_LOCAL_ACTORS)
     actor_config = ActorConfig(
         learner=learner if is_address(learner) else str(Path(learner).expanduser().absolute()),  # an env may chdir
-        credentials=None if insecure else presented(credentials),
+        credentials=None if insecure else given_credentials(credentials),
         patience_seconds=wait,
         data_port=None if data_port is None else whole_number("--data-port", data_port, 1, 65535),
         envs=None if envs is None else whole_number("--envs", envs, 1, 4096),

@@ -13,7 +13,7 @@ from greenroom.common import run_files
 from greenroom.common.errors import GreenroomError, MalformedError, NoLearnerError, UsageError
 from greenroom.common.rpc.addresses import absolute, is_address
 from greenroom.common.rpc.client import Client
-from greenroom.common.rpc.credentials import presented
+from greenroom.common.rpc.credentials import given_credentials
 from greenroom.common.rpc.protocol import LONGEST_INTERVAL_SECONDS, Published
 from greenroom.common.rpc.subscriber import Subscriber
 from greenroom.proto.control_pb2 import WatchRequest
@@ -65,7 +65,7 @@ def watch(
         min_interval_seconds=seconds("The interval", min_interval, LONGEST_INTERVAL_SECONDS),
     )
     timeout = None if timeout is None else seconds("The time-out", timeout)
-    own_credentials = presented(credentials)
+    own_credentials = given_credentials(credentials)
     if not is_address(learner) and Path(learner).expanduser().is_file():
         raise UsageError(f"{learner} is a file, which does not change. Name a learner's HOST:PORT or its run folder.")
     if "://" in learner:

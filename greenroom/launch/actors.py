@@ -42,9 +42,9 @@ def act(config: ActorConfig, processes: int) -> None:
 
     with closing(Supervisor()) as supervisor:
         supervisor.start(processes)
-        supervisor.order(config)
+        supervisor.configure(config)
         while not supervisor.is_idle and not ending.done():
-            supervisor.look(on_death)
+            supervisor.poll(on_death)
             health_file()
             time.sleep(POLL_SECONDS)
     with suppress(TimeoutError):

@@ -31,7 +31,7 @@ class MetricsCallback:
         except Exception as error:
             self.error, answer = error, False
         if type(answer).__name__ == "bool" and not answer:  # NumPy's too
-            self._stop.by_the_caller = True
+            self._stop.by_callback = True
 
 
 @contextmanager

@@ -66,7 +66,7 @@ class DirectLink:
         while not actor.credits and actor.evaluation is None:
             self.check_in()
             self._loop.turn()
-        self._coordinator.context.stopwatch.turn_to("waiting")
+        self._coordinator.context.stopwatch.switch_to("waiting")
         return actor.evaluation if actor.evaluation and not actor.credits else actor.credits[0]
 
     def newest(self, min_version: int) -> Published:
@@ -78,7 +78,7 @@ class DirectLink:
     @outside_user_code()
     def send(self, header: data.Header, chunk: Arrays) -> None:
         header.actor_id = ACTOR
-        self._coordinator.context.stopwatch.turn_to("ingest")
+        self._coordinator.context.stopwatch.switch_to("ingest")
         self._coordinator.receive(header, [array.data.cast("B") for array in chunk.values()], NOW)
 
     @outside_user_code()

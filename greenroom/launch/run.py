@@ -15,7 +15,7 @@ from greenroom.actor.messages import ActorConfig
 from greenroom.common import run_files
 from greenroom.common.errors import DiskError, RunError, UsageError
 from greenroom.common.rpc.addresses import Address
-from greenroom.common.rpc.credentials import Credentials, presented
+from greenroom.common.rpc.credentials import Credentials, given_credentials
 from greenroom.common.system.logs import throttled
 from greenroom.common.system.machine import usable_cores
 from greenroom.common.system.signals import Interrupted, StopRequest, stop_signals
@@ -143,15 +143,15 @@ def _serve(
         if for_actors is not None and for_actors.certificate is None:
             session.folder.write(run_files.TOKEN, for_actors.text(), private=True)
         session.folder.write(run_files.ADDRESS, f"{address}\n")
-        actors.order(ActorConfig(learner=address, credentials=for_actors))
+        actors.configure(ActorConfig(learner=address, credentials=for_actors))
         if request.bind and not session.finished_before:
             log.info(f"Listening on {server.address}, with data on port {server.data_port}.")
-        loop = Loop(session, server, lambda: stop.is_made)
+        loop = Loop(session, server, lambda: stop.is_set)
         with session.recording_failure():
             while loop.is_running:
                 turn_while(lambda: loop.is_running, SUPERVISE_SECONDS)
                 if loop.is_running:
-                    actors.look(on_death)
+                    actors.poll(on_death)
                 if request.patience_seconds is not None and session.seconds_without_actors > request.patience_seconds:
                     raise RunError(f"No actor has come in {request.patience_seconds:g} s.")
         if not coordinator.over:
@@ -174,7 +174,7 @@ def _run_here(request: Launch, session: "Session", stop: StopRequest) -> None:
 
     with session.running(0, credits_per_actor=1):
         session.restore()
-        act_here(session, ActorOptions(env=request.env, local=request.local), lambda: stop.is_made)
+        act_here(session, ActorOptions(env=request.env, local=request.local), lambda: stop.is_set)
 
 
 def _check(request: Launch) -> None:
@@ -199,7 +199,7 @@ def _credentials(request: Launch, bind: Address) -> Credentials | None:
         return None
     if not request.bind and not request.credentials:
         return run_token()
-    credentials = presented(request.credentials)
+    credentials = given_credentials(request.credentials)
     if credentials is None and not bind.is_loopback:
         raise UsageError(
             f"Anyone who can reach {bind} could join this run. Run `greenroom credentials DIR` and pass "

@@ -56,12 +56,12 @@ class Supervisor:
         """Start processes until there are `count`."""
         self._slots += [_Slot(ActorProcess(self._log_level)) for _ in range(count - len(self._slots))]
 
-    def order(self, config: ActorConfig) -> None:
+    def configure(self, config: ActorConfig) -> None:
         self._config = config
         for process in self._processes():
             process.configure(config)
 
-    def look(self, on_death: Callable[[Death], None]) -> None:
+    def poll(self, on_death: Callable[[Death], None]) -> None:
         """Report the processes that have died, and restart those that are due. Call it a few times a second."""
         for slot in self._slots:
             if slot.restart_at is not None and time.monotonic() >= slot.restart_at and self._config is not None:

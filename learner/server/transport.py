@@ -40,12 +40,12 @@ class SocketTransport:
 
     def receive(self, wait: bool) -> float:
         now = time.monotonic()  # leases are judged by a time before the socket was emptied
-        self._stopwatch.turn_to("waiting" if wait else "other")
+        self._stopwatch.switch_to("waiting" if wait else "other")
         ready = dict(self._poller.poll(IDLE_MILLISECONDS if wait else 0))
         if self._data.socket in ready:
-            self._stopwatch.turn_to("ingest")
+            self._stopwatch.switch_to("ingest")
             self._data.receive()
-        self._stopwatch.turn_to("other")
+        self._stopwatch.switch_to("other")
         if self._mailbox.fileno() in ready:
             self._mailbox.serve()
         return now

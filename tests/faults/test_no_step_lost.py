@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 import greenroom
-from greenroom.common.rpc.credentials import VARIABLE, presented
+from greenroom.common.rpc.credentials import VARIABLE, given_credentials
 from greenroom.launch.credentials import write_credentials
 from support import witness
 from support.processes import flags, free_port, status_of, wait_for_status
@@ -52,7 +52,7 @@ class Cluster:
         return self.processes.python(witness.__file__, f"{self.host}:{self.port}")
 
     def wait(self, condition):
-        status = wait_for_status(self.address, condition, presented(None))
+        status = wait_for_status(self.address, condition, given_credentials(None))
         assert status.policy_version >= self.versions[-1]
         self.versions.append(status.policy_version)
         return status
@@ -96,7 +96,7 @@ def test_kills_and_freezes_lose_and_duplicate_nothing(processes, trial, tmp_path
         index = rng.randrange(2)
         victim = (cluster.learner if "learner" in kind else cluster.actors[index]).process
         assert victim.poll() is None
-        if kind == "kill learner" and rng.random() < 0.4 and status_of(cluster.address, presented(None)):
+        if kind == "kill learner" and rng.random() < 0.4 and status_of(cluster.address, given_credentials(None)):
             deadline = time.monotonic() + 1
             while not (tmp_path / "run/.partial").exists() and time.monotonic() < deadline:
                 pass  # a save has begun once that file is there

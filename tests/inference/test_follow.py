@@ -215,7 +215,7 @@ def test_the_plain_client_and_the_robot_of_the_docs_follow_with_credentials(
     (stubs.parent / "__init__.py").touch()
     (stubs.parents[1] / "torch.py").write_text("raise ImportError")
     robot = {}
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/policies.md").read_text(), re.DOTALL)[1], robot)
+    exec(re.search(r"```python\n([^`]*def drive.*?)```", (ROOT / "docs/policies.md").read_text(), re.DOTALL)[1], robot)
     robot["drive"](gymnasium.make(env), address, "keys/reader.json", episodes=1)
     assert "Version" in capsys.readouterr().out
 

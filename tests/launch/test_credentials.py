@@ -10,7 +10,7 @@ import greenroom
 from greenroom import UsageError
 from greenroom.common.rpc.addresses import find_learner
 from greenroom.common.rpc.client import Client
-from greenroom.common.rpc.credentials import VARIABLE, Credentials, presented, read_credentials
+from greenroom.common.rpc.credentials import VARIABLE, Credentials, given_credentials, read_credentials
 from greenroom.launch.credentials import write_credentials
 from greenroom.proto import control_pb2 as control
 from greenroom.proto import data_pb2 as data
@@ -63,10 +63,10 @@ def test_a_credentials_file_reads_the_same_with_a_bom_and_crlf_and_a_broken_one_
     clean, text = read_credentials(path), path.read_text()
     path.write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     monkeypatch.setenv(VARIABLE, str(path))
-    assert presented(None) == clean
+    assert given_credentials(None) == clean
     path.write_text(text[:-9])
     with pytest.raises(UsageError, match="not a credentials file") as caught:
-        presented(None)
+        given_credentials(None)
     assert clean.token not in str(caught.value)
 
 
@@ -165,7 +165,7 @@ def test_train_keeps_a_token_in_its_folder_and_turns_away_those_without_it(proce
     assert stat.S_IMODE((tmp_path / "run/token.json").stat().st_mode) == 0o600
     for credentials, message in (
         (None, "Name its run folder"),
-        (presented("keys/actor.json"), "does not use credentials"),
+        (given_credentials("keys/actor.json"), "does not use credentials"),
     ):
         with Client(find_learner("run"), credentials) as client, pytest.raises(UsageError, match=message):
             client.status()

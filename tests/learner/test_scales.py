@@ -9,6 +9,7 @@ import greenroom
 from greenroom.learner.algorithms.moments import RunningMoments
 from greenroom.learner.algorithms.registry import ALGORITHMS
 from greenroom.proto.data_pb2 import Episodes
+from support.cases import slow_unless
 from support.envs import Numbered
 from support.reopen import reopened
 from support.rig import Rig, small
@@ -38,15 +39,11 @@ def score(run, **env_args):
     return greenroom.evaluate(run.dir, episodes=30, env_args={"glitch": None} | env_args).info["score"]
 
 
-def slow_unless(*quick):
-    return [pytest.param(name, marks=[] if name in quick else pytest.mark.slow) for name in ALGORITHMS]
-
-
 def units(exponents, shifts):
     return st.tuples(st.sampled_from(exponents).map(lambda exponent: 10.0**exponent), st.sampled_from(shifts))
 
 
-@pytest.mark.parametrize("algo", slow_unless("dqn", "sac", "ppo"))
+@pytest.mark.parametrize("algo", slow_unless(ALGORITHMS, "dqn", "sac", "ppo"))
 def test_an_agent_learns_in_any_units(algo):
     @settings(max_examples=3, phases=[Phase.generate])
     @given(units([-7, 9, -20, 3], [300, 0, -5]), units([5, -4, -12, 20], [-100, 0, 20]), units([5, -3, 8], [1, 0, -9]))
@@ -62,7 +59,7 @@ def test_without_scaling_sac_learns_nothing_from_tiny_rewards():
     assert score(train("sac", {"scale_rewards": False}, paid=(1e-6, 0))) < GOOD / 2
 
 
-@pytest.mark.parametrize("algo", slow_unless("c51", "a2c"))
+@pytest.mark.parametrize("algo", slow_unless(ALGORITHMS, "c51", "a2c"))
 @pytest.mark.parametrize(
     "glitch", [(3, "observation", 1e4), (70, "observation", -3e38), (3, "reward", 3e38), (70, "reward", 1e9)], ids=str
 )

@@ -3,6 +3,7 @@
 import copy
 
 import numpy as np
+import pytest
 from gymnasium import spaces
 
 from greenroom.learner.algorithms.registry import ALGORITHMS, find_algorithm
@@ -48,6 +49,10 @@ def build(case, device=CPU, **more):
     return Rig(
         lambda: Sampled(spaces.Dict(copy.deepcopy(NESTED)) if nested else None, actions), algo, device, **settings
     )
+
+
+def slow_unless(names, *quick):
+    return [pytest.param(name, marks=[] if name in quick else pytest.mark.slow) for name in names]
 
 
 def twin(rig, device=CPU):

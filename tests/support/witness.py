@@ -19,7 +19,7 @@ from greenroom.actor.link.outbox import Outbox
 from greenroom.actor.messages import ActorConfig
 from greenroom.actor.worker import ActorOptions, work
 from greenroom.common.chunks import Layout
-from greenroom.common.rpc.credentials import presented
+from greenroom.common.rpc.credentials import given_credentials
 
 NUMBER = "obs0"  # the leaves are in alphabetical order
 
@@ -89,7 +89,7 @@ class LoggingOutbox(Outbox):
 
 
 if __name__ == "__main__":
-    orders = ActorConfig(learner=sys.argv[1], actor_id=secrets.token_hex(8), credentials=presented(None))
+    orders = ActorConfig(learner=sys.argv[1], actor_id=secrets.token_hex(8), credentials=given_credentials(None))
     link = NetworkLink(orders)
     link._outbox = LoggingOutbox(orders.actor_id)
     work(link, ActorOptions())

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas
 import pytest
 import torch
 from gymnasium import spaces
@@ -51,7 +52,6 @@ def test_a_value_comes_back_with_its_types(value):
 
 
 def test_a_data_frame_comes_back_with_its_index_and_dtypes():
-    pandas = pytest.importorskip("pandas")
     days = pandas.date_range("2020-01-01", periods=3, tz="Europe/Paris", name="day")
     columns = {
         "price": np.float32([1, np.nan, 3]),

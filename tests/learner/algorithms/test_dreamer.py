@@ -224,7 +224,7 @@ def test_the_largest_size_is_the_papers():
         ({"sequence_steps": 99, "replay_capacity": 50}, "does not fit replay_capacity"),
         ({"sequence_steps": 400}, "no whole sequence of 400 steps. Set warmup_steps=800"),
         ({"action_limit": 1}, "no effect on discrete"),
-        ({"actor_gradient": "dynamics"}, "needs continuous"),
+        ({"actor_gradient": "dynamics"}, "all continuous"),
     ],
 )
 def test_what_cannot_work_is_refused_at_the_start(settings, message):

@@ -10,6 +10,7 @@ import greenroom
 from greenroom.common.policies.q_values import unrescale
 from greenroom.learner.algorithms.registry import ALGORITHMS
 from support import probes
+from support.cases import slow_unless
 from support.quick import quick
 from support.rig import CONTINUOUS, DISCRETE, FRESH, Rig
 
@@ -95,7 +96,7 @@ def test_the_best_arm_depends_on_the_observation(algo):
     assert run.summary["final_return"] == 1
 
 
-@pytest.mark.parametrize("algo", CONTINUOUS)
+@pytest.mark.parametrize("algo", slow_unless(CONTINUOUS, *set(CONTINUOUS) - {"dreamer"}))
 def test_the_peak_is_found_off_centre_between_uneven_bounds(algo):
     more = (
         {"learning_rate": 0.003, "steps": 2400}

@@ -12,7 +12,7 @@ from greenroom.learner.compiling import runner
 from greenroom.learner.compiling.cache import HOST_ONLY, LIBRARY, cache_folder, entry_for
 from greenroom.learner.compiling.steps import BURST, eager_step, find_mismatch
 from greenroom.learner.compiling.tracing import pack_results, state_blocks, trace
-from support.cases import CASES, build, twin
+from support.cases import CASES, build, slow_unless, twin
 from support.processes import flags, is_alive, wait_for_status, wait_until
 from support.rig import CPU, FRESH, small
 
@@ -46,7 +46,7 @@ def assert_same_training(captured, eager):
     torch.testing.assert_close(captured.state(), eager.state(), rtol=1e-2, atol=2e-4)
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", slow_unless(CASES, "dqn", "sac", "ppo", "impala", "r2d2", "example"))
 def test_the_traced_graph_makes_the_eager_update_in_another_instances_memory(case):
     rig = repeatable(case)
     example, batch, traced_on = rig.batch(), rig.batch(), twin(rig)
@@ -121,7 +121,7 @@ OTHERS = {"return_range": [-3, 3], "replay_capacity": 100, "init": "xavier", "in
 OTHERS |= {"learning_rate_schedule": "cosine"}
 
 
-@pytest.mark.parametrize("algo", ALGORITHMS)
+@pytest.mark.parametrize("algo", slow_unless(ALGORITHMS, "dqn", "ppo"))
 def test_the_settings_that_the_cache_ignores_change_no_graph(algo):
     def facts(**settings):
         rig = build(algo, **SHORT.get(algo, {}) | settings)
