@@ -15,7 +15,7 @@ REMEMBERED_ACTORS = 4096
 STRAGGLER_FACTOR = 1.5
 """An actor that needs this many of the fastest actor's chunks for one column would hold up an on-policy batch."""
 PROBE_FACTOR, PROBE_SECONDS = 10.0, 2.0
-"""A straggler is timed again with one column, after so many times as long as that takes it, plus so many seconds."""
+"""A straggler gets one column, to time it again, every `PROBE_FACTOR` times that column's time plus `PROBE_SECONDS`."""
 EVALUATOR_FACTOR = 3.0
 """Evaluation moves to an actor that is this much faster. Otherwise it stays, so that only one builds envs for it."""
 
@@ -50,7 +50,9 @@ class ActorPool:
         """End its lease: its jobs go to others."""
         self.lost += self.live.pop(actor.id, None) is not None and lost
         self.lost_evaluators += actor.evaluation is not None and lost
-        actor.credits, actor.evaluation, actor.is_probed = [], None, False
+        actor.credits = []
+        actor.evaluation = None
+        actor.is_probed = False
         self.absent[actor.id] = actor
         if len(self.absent) > REMEMBERED_ACTORS:
             del self.absent[next(iter(self.absent))]
@@ -97,7 +99,9 @@ class ActorPool:
             chosen = last if last.column_seconds <= EVALUATOR_FACTOR * chosen.column_seconds else chosen
         if chosen.evaluation is None and not chosen.repeats_result:
             self.withdraw_evaluation()
-            chosen.evaluation, chosen.needs_reply, self._evaluator = job(), True, chosen.id
+            chosen.evaluation = job()
+            chosen.needs_reply = True
+            self._evaluator = chosen.id
 
     def withdraw_evaluation(self) -> None:
         actor = self.live.get(self._evaluator)

@@ -8,7 +8,7 @@ from greenroom.proto import data_pb2 as data
 
 SPEED_DECAY, PEAK_DECAY = 0.9, 0.999  # per chunk
 LATE_FACTOR, LATE_SECONDS = 3.0, 1.0
-"""A chunk is late after so many times its actor's slowest recent one, plus so many seconds."""
+"""A chunk is late after `LATE_FACTOR` times its actor's slowest recent delivery, plus `LATE_SECONDS`."""
 
 
 @dataclass
@@ -44,14 +44,17 @@ class ActorState:
         return self.evaluation is not None or self.repeats_result
 
     def deliver(self, header: data.Header, now: float) -> None:
-        self.acknowledged, self.credits = header.sequence, self.credits[1:]
-        self.started_at, self.is_probed = now, False
+        waited = now - self.started_at if self.credits else 0.0  # which includes the network's time
+        self.acknowledged = header.sequence
+        self.credits = self.credits[1:]
+        self.started_at = now
+        self.is_probed = False
         seconds = header.seconds.env + header.seconds.policy + header.seconds.link
         if 1e-9 < seconds < math.inf and header.columns:
             decay = SPEED_DECAY if self.chunk_columns else 0.0
             self.chunk_seconds = decay * self.chunk_seconds + (1 - decay) * seconds
             self.chunk_columns = decay * self.chunk_columns + (1 - decay) * header.columns
-            self.peak_seconds = max(PEAK_DECAY * self.peak_seconds, seconds)
+            self.peak_seconds = max(PEAK_DECAY * self.peak_seconds, seconds, waited)
 
     def is_late(self, now: float, usual_seconds: float) -> bool:
         allowed = LATE_SECONDS + LATE_FACTOR * (self.peak_seconds or usual_seconds)

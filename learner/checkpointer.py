@@ -58,6 +58,7 @@ class Checkpointer:
         self._config: dict[str, Any] = {}
         self._resumed: CheckpointInfo | None = None
         self._former_best: tuple[str, Published] | None = None
+        self._notice = ""
         self._saved: object = None
         self._kept_steps = 0
         self._interval, self._saved_at = FIRST_INTERVAL_SECONDS, time.monotonic()
@@ -73,7 +74,8 @@ class Checkpointer:
         info = self._resumed = checkpoint.info
         restore(self._trainer, checkpoint, self.journal)
         self._metrics.resume(info.seconds, info.counters.env_steps)
-        self._kept_steps, self._evaluations.record = self._trainer.counters.env_steps, info.evaluations
+        self._kept_steps = self._trainer.counters.env_steps
+        self._evaluations.record = info.evaluations
         if info.evaluations.best is not None:
             content = checkpoint.part("policies")["best"].tobytes()
             published_at = time.monotonic() - self._folder.age_seconds(BEST)
@@ -87,22 +89,26 @@ class Checkpointer:
 
     def forget_scores(self, cause: str) -> None:
         """The best policy so far moves to the folder of kept policies."""
+        self.wait()  # a queued checkpoint would bring the old best back
         best, snapshot = self._evaluations.record.best, self._evaluations.best_snapshot
-        text = f"With the change of {cause}, earlier scores no longer count."
+        self._notice = f"With the change of {cause}, earlier scores no longer count."
         if best is not None and snapshot is not None:
             self._former_best = f"{run_files.KEPT_POLICIES}/best-{best.env_steps}.safetensors", snapshot
-            text += f" The best policy so far is kept as {self._former_best[0]}."
+            self._notice += f" The best policy so far is kept as {self._former_best[0]}."
         if self._trainer.store.size:
-            text += " Replay keeps its steps; if they no longer hold, start a new run with --init-from."
-        log.warning(text)
-        self._evaluations.record, self._evaluations.best_snapshot, self.saved_best = EvaluationRecord(), None, None
+            self._notice += " Replay keeps its steps; if they no longer hold, start a new run with --init-from."
+        self._evaluations.record = EvaluationRecord()
+        self._evaluations.best_snapshot = self.saved_best = None
         self._config = {}
 
     def adopt_settings(self) -> None:
-        """Make the plan the run's own, on disk."""
+        """Save the current settings, with a checkpoint, and make the changes to the folder that waited for that."""
         if not self.is_tentative:
             return
-        folder, self._config = self._folder, self._plan.config
+        folder = self._folder
+        self._config = self._plan.config
+        if self._notice:
+            log.warning(self._notice)
         if self._former_best is not None:
             folder.write(self._former_best[0], self._former_best[1].data)
         if self._resumed is not None:

@@ -226,7 +226,7 @@ class Coordinator:
             log.warning(f"Actor {name} runs its own env, {printable(request.own_env)}.", extra=throttled("own env"))
         elif request.env_fingerprint != run.checkpointer.env_fingerprint:
             log.warning(f"Warning: the env's file has changed for actor {name}.", extra=throttled("file"))
-            if not self.pool.live and not self.pool.absent:  # it was edited before this resume
+            if not (self.pool.live or self.pool.absent or request.next_env_index):  # edited before this resume
                 run.checkpointer.env_fingerprint = request.env_fingerprint
                 run.checkpointer.forget_scores("the env's file")
                 run.checkpointer.adopt_settings()

@@ -1,6 +1,7 @@
 """The device that the learner trains on, and how arrays get there and back."""
 
 import logging
+import os
 import re
 import shutil
 import warnings
@@ -35,6 +36,8 @@ def choose_device(name: str) -> torch.device:
         problem = _probe(device)
     elif not torch.version.cuda and shutil.which("nvidia-smi"):
         problem = "this build of torch has no CUDA. Install torch's cu130 wheel, or cu126 for an older driver or card"
+    elif shutil.which("nvidia-smi") and "CUDA_VISIBLE_DEVICES" not in os.environ:
+        problem = "torch finds no GPU, though a driver is installed. See whether nvidia-smi works"
     elif name == "auto":
         return torch.device("cpu")
     else:

@@ -9,9 +9,10 @@ import numpy as np
 
 from greenroom.common.record import Record
 from greenroom.common.rpc.protocol import Published
-from greenroom.common.system.logs import once
+from greenroom.common.system.logs import once, throttled
 from greenroom.learner.config.run_settings import RunSettings
 from greenroom.learner.headers import add_episodes
+from greenroom.learner.windows import RewardTransform
 from greenroom.proto import data_pb2 as data
 
 log = logging.getLogger(__name__)
@@ -22,9 +23,7 @@ SHARE_OF_STEPS_SO_FAR = 1 / 4
 SHARE_OF_RUN = 1 / 20
 EVALUATED_PER_TRAINED_STEP = 4
 SLOW_SECONDS, REST_FACTOR = 5.0, 3.0
-"""After an evaluation that took longer than this, training gets so many times as long before the next."""
-SHORTEST_CUT_OFF = 2_000
-"""Episodes are cut off where an evaluation would take more steps than the whole run, but never before this."""
+"""After an evaluation that took over `SLOW_SECONDS`, training gets `REST_FACTOR` times as long before the next."""
 
 
 class Score(Record):
@@ -61,6 +60,7 @@ class Evaluations:
         self.record = EvaluationRecord()
         self.best_snapshot: Published | None = None
         self._rest_until = 0.0
+        self._has_outlier = False
 
     @property
     def enabled(self) -> bool:
@@ -69,7 +69,7 @@ class Evaluations:
     @property
     def has_reached_goal(self) -> bool:
         goal, latest = self._run.stop_at_return, self.record.latest
-        return goal is not None and latest is not None and latest.mean_return >= goal
+        return goal is not None and latest is not None and latest.mean_return >= goal and not self._has_outlier
 
     def due_steps(self, env_steps: int) -> int | None:
         """Where the next evaluation fell due, if it has. The final one waits for the last update instead."""
@@ -93,11 +93,11 @@ class Evaluations:
             version=self.pending.snapshot.version,
             episodes=1 if one_episode else run.eval_episodes - played,
             max_steps=run.eval_max_steps,
-            longest_episode=max(SHORTEST_CUT_OFF, run.steps // run.eval_episodes),
+            longest_episode=run.eval_longest_episode,
             seed=int(np.random.SeedSequence(keys).generate_state(1)[0]),
         )
 
-    def add(self, result: data.EvaluationResult) -> Evaluation | None:
+    def add(self, result: data.EvaluationResult, rewards: RewardTransform) -> Evaluation | None:
         """Count these episodes of the pending evaluation, and return it if it is now complete."""
         evaluation, best = self.pending, self.record.best
         assert evaluation is not None
@@ -118,7 +118,14 @@ class Evaluations:
             env_steps=evaluation.env_steps,
             played_steps=episodes.length_sum,
         )
-        if best is None or score.mean_return >= best.mean_return:
+        usual = (abs(rewards.offset) + rewards.outlier_size) * episodes.length_sum
+        self._has_outlier = abs(episodes.return_sum) > usual + rewards.outlier_above and not self._run.eval_env_args
+        if self._has_outlier:
+            text = f"An evaluation's return of {score.mean_return:.3g} comes from an outlier reward."
+            log.warning(
+                f"{text} It decides neither the best policy nor stop_at_return.", extra=throttled("outlier score")
+            )
+        elif best is None or score.mean_return >= best.mean_return:
             best, self.best_snapshot = score, evaluation.snapshot
         self.pending, self.record = None, EvaluationRecord(latest=score, best=best)
         return evaluation

@@ -74,7 +74,7 @@ class TrainingRun:
 
     @property
     def catch_up_updates(self) -> int:
-        """Those that a resume rolled back, and that have not been made again yet."""
+        """The updates that a resume rolled back and that have not been made again yet."""
         return max(0, self._caught_up_at - self.counters.updates)
 
     def credit(self, demand: Demand) -> data.Credit | None:
@@ -132,7 +132,7 @@ class TrainingRun:
             evaluations.pending = Evaluation(self.publisher.publish(), steps, due, False)
 
     def accept_episodes(self, result: data.EvaluationResult) -> None:
-        evaluation = self.evaluations.add(result)
+        evaluation = self.evaluations.add(result, self.trainer.rewards.latest)
         if evaluation is None:
             return
         self.checkpointer.adopt_settings()
@@ -155,7 +155,7 @@ class TrainingRun:
                 self.checkpointer.wait()
             self._context.on_metrics(line)
 
-    def held(self, version: int, best: bool) -> Published | None:
+    def find_snapshot(self, version: int, best: bool) -> Published | None:
         """The best snapshot, the one with this version, or for version 0 the newest."""
         if best:
             return self.evaluations.best_snapshot

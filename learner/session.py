@@ -62,9 +62,9 @@ class Session:
         self._resumed = self._checkpoint is not None
         self._warm_start = None
         self.on_metrics: Callable[[dict[str, Any]], None] | None = None
-        stored = self._checkpoint.info.config if self._checkpoint else None
+        stored = self._checkpoint.info if self._checkpoint else None
         if stored is not None:
-            given = resumed_settings(stored, given)
+            given = resumed_settings(stored.config, given)
         elif (source := given.get("init_from")) and isinstance(source, str):
             self._warm_start = WarmStart.find(source, credentials)
             given = self._warm_start.settings(given)
@@ -179,7 +179,7 @@ class Session:
             if not run.checkpointer.is_tentative:
                 run.metrics.write_summary(status, run.plan.run.seed, local_actors, run.evaluations.record.best)
             elif status.bad_input and run.counters.updates == run.resumed_updates:  # no version had new weights
-                coordinator.context.reservations.give_back()
+                coordinator.context.reservations.release()
         self._show(status)
 
     def _save(self, run: TrainingRun) -> None:

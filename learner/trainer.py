@@ -64,7 +64,7 @@ class Trainer:
             assert isinstance(settings, RolloutSettings)
             self.store = queue = RolloutQueue(settings, self.layout, counters)
             self.limiter = RolloutLimiter(settings, queue, self.layout.stride, run.steps, counters)
-        self.statistics = ObservationStatistics(self.algorithm.policy, self.layout)
+        self.statistics = ObservationStatistics(self.algorithm.policy, self.layout, run.deterministic)
         self.rewards = RewardScaler(settings, self.layout, self.store)
         self.learning_rate = settings.learning_rate_at(0)
         self._encoder_statistics = EncoderStatistics(self.algorithm)

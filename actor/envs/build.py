@@ -54,7 +54,8 @@ def env_factory(
             if not _is_about_arguments(error, env_args):
                 raise
             problem = str(error).partition(" was raised from")[0]
-            raise UsageError(f"The env's arguments do not fit: {problem}. Pass them as env_args.NAME=VALUE.") from None
+            cure = "Set them as env_args.NAME=VALUE, or eval_env_args.NAME=VALUE."
+            raise UsageError(f"The env's arguments do not fit: {problem}. {cure}") from None
         if not isinstance(env, gym.Env):
             kind = f"{type(env).__module__}.{type(env).__qualname__}"
             raise UsageError(f"The env is a {kind}. It must be one gymnasium.Env; greenroom runs the copies itself.")

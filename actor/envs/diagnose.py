@@ -10,7 +10,7 @@ import gymnasium as gym
 import numpy as np
 
 from greenroom.actor.envs.describe import Env
-from greenroom.actor.envs.hazards import PrecisionWatch, wrapper_hazards
+from greenroom.actor.envs.hazards import PrecisionWatch, action_hazards, wrapper_hazards
 from greenroom.actor.envs.probe import probe
 from greenroom.actor.envs.recorder import reset
 from greenroom.actor.envs.separate import SeparateEnvs
@@ -52,7 +52,7 @@ def diagnose(env: Env, images: bool | Sequence[str] = True) -> Diagnosis:
 
 def _diagnose(env: Env, images: bool | Sequence[str]) -> Diagnosis:
     spaces, find_mask = probe(env, 0, images)
-    problems = list(wrapper_hazards(env))
+    problems = [*wrapper_hazards(env), *action_hazards(spaces)]
     timed = _Timed(env)
     watch = PrecisionWatch(timed, spaces, problems.append)
     rng = np.random.default_rng(0)

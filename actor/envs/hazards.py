@@ -15,6 +15,7 @@ from greenroom.common.spaces import Array, Leaf, Spaces
 WATCHED_STEPS = 100
 FEWEST_LEVELS = 4
 """A value whose whole range spans fewer float32 numbers than this has lost its variation."""
+FEWEST_ACTION_LEVELS = 16
 LARGE_OFFSET = 1_000.0
 """Below it, lost variation is taken for rounding noise unless the leaf has no other."""
 
@@ -34,6 +35,18 @@ def wrapper_hazards(env: Env) -> Iterator[str]:
                 )
     if any(callable(getattr(layer, "curriculum", None)) for layer in layers(env)) and not curriculum_methods(env):
         yield "The env's curriculum method is never called, because it does not take (progress, eval_return)."
+
+
+def action_hazards(spaces: Spaces) -> Iterator[str]:
+    low, high = spaces.actions.bounds()
+    with np.errstate(all="ignore"):
+        step = np.spacing(np.maximum(abs(low), abs(high)).astype(np.float32))
+        is_coarse = (low < high) & (high - low < FEWEST_ACTION_LEVELS * step)
+    if is_coarse.any():
+        yield (
+            f"An action's range, {low[is_coarse][0]:.10g} to {high[is_coarse][0]:.10g}, is too narrow for float32 at "
+            "that size, so the policy cannot choose within it. Add the offset in the env."
+        )
 
 
 class PrecisionWatch(gym.Wrapper[Any, Any, Any, Any]):

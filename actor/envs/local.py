@@ -8,7 +8,7 @@ from contextlib import suppress
 from greenroom.actor.envs.batch import EnvBatch, Progress
 from greenroom.actor.envs.build import EnvFactory, Recipe, env_factory
 from greenroom.actor.envs.describe import Env
-from greenroom.actor.envs.hazards import PrecisionWatch, wrapper_hazards
+from greenroom.actor.envs.hazards import PrecisionWatch, action_hazards, wrapper_hazards
 from greenroom.actor.envs.probe import probe
 from greenroom.actor.envs.separate import SeparateEnvs, env_seed
 from greenroom.actor.envs.vector import VectorEnv, VectorEnvs, make_vector_env
@@ -51,7 +51,7 @@ class LocalEnvs:
             self._spaces, self._find_mask = probe(self._first, seed, images)
         if eval_spaces is not None and not self._spaces.accepts(eval_spaces):
             raise UsageError(f"With eval_env_args the env has other spaces: {self._spaces.difference(eval_spaces)}.")
-        for hazard in wrapper_hazards(self._first):
+        for hazard in (*wrapper_hazards(self._first), *action_hazards(self._spaces)):
             _warn(hazard)
         if assignment.module_globals:
             _compare_globals(assignment.module_globals, module_globals.checksums(None) | imported)

@@ -41,6 +41,11 @@ class Wrappers:
         outermost = [type(layer) for layer in layers(env)][: len(self._callables)]
         return outermost[::-1] == self._callables != [gym.wrappers.TimeLimit]
 
+    def doubled(self, env: Env) -> list[str]:
+        """The names of those that an env which they were applied to had already."""
+        kinds = [type(layer) for layer in layers(env) if type(layer) is not gym.wrappers.TimeLimit]
+        return [x.__name__ for x in self._callables if kinds.count(x) > self._callables.count(x)]
+
     def _wrap(self, env: Env, wrapper: Any, entry: dict[str, Any]) -> Env:
         name = getattr(wrapper, "__name__", entry["name"])
         arguments = [env, *self._decode(entry.get("positional", []))]

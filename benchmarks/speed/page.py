@@ -154,9 +154,37 @@ def checks() -> str:
     )
 
 
+def regression() -> str:
+    lines = []
+    for part in ("updates", "throughput", "ingest"):
+        rows = Ledger("regression").rows(part=part)
+        for case in rows[0]["now"] if rows else ():
+            rounds = [{side: row[side][case] for side in ("before", "now")} for row in rows]
+            rates = (f"{median(x[side] for x in rounds):,.0f}" for side in ("before", "now"))
+            lines.append((part, case, *rates, ratio(rounds, "now", "before")))
+    return table(("Benchmark", "Case", "First release, per second", "Now", "Ratio"), lines)
+
+
+def slow_actor() -> str:
+    rows = Ledger("slow_actor").rows()
+    rates = (f"{median(row[side] for row in rows):,.0f}" for side in ("alone", "joined"))
+    return table(("Steps/s alone", "With the slow actor", "Kept"), [(*rates, ratio(rows, "joined", "alone"))])
+
+
 def write_page() -> None:
     pages = {
-        "performance.md": (machine, updates, capacity, races, startup, throughput, ingest, slow_env),
+        "performance.md": (
+            machine,
+            updates,
+            capacity,
+            races,
+            startup,
+            throughput,
+            ingest,
+            slow_env,
+            slow_actor,
+            regression,
+        ),
         "scaling.md": (costs, checks),
     }
     for page, parts in pages.items():

@@ -1,5 +1,6 @@
 """Evaluating a trained policy in this process."""
 
+import warnings
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
@@ -92,6 +93,12 @@ def score(
     with torch_defaults(), UserCode(seed), ExitStack() as cleanup:
         factory = (lambda _: _lend(recipe)) if is_single else env_factory(*recipe)
         envs = [cleanup.enter_context(factory(0))]
+        if env is not None and wrappers is None:
+            for name in Wrappers(recipe.wrappers, partial(decode, local=recipe.local)).doubled(envs[0]):
+                text = (
+                    f"The run's wrapper {name} goes on an env that has one already. wrappers=[] leaves the run's out."
+                )
+                warnings.warn(text, RuntimeWarning, stacklevel=1)
         needs_one = is_single or built is None or envs[0].render_mode == "human"
         with suppress(Exception):  # some envs allow only one instance
             while not needs_one and len(envs) < min(episodes, MAX_ENVS):

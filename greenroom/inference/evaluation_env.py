@@ -64,11 +64,14 @@ def _stored_env(info: SnapshotInfo | None, may_import: bool) -> str:
 
 def _is_named(env: Any, stored: str) -> bool:
     """Whether `env` is the run's env, though it may be given as a class, by its module or from another folder."""
-    file, name = _file_and_name(env if isinstance(env, str) else name_env(env).name)
-    stored_file, stored_name = _file_and_name(stored)
-    return name == stored_name != "lambda" and (file == stored_file or not file or not stored_file)
+    place, name = _place_and_name(env if isinstance(env, str) else name_env(env).name)
+    stored_place, stored_name = _place_and_name(stored)
+    is_same_place = not place or not stored_place or place[-1] in stored_place or stored_place[-1] in place
+    return name == stored_name != "lambda" and is_same_place
 
 
-def _file_and_name(reference: str) -> tuple[str, str]:
+def _place_and_name(reference: str) -> tuple[list[str], str]:
+    """The place is the folders or packages down to its module. A package may export what a module in it defines."""
     source, _, name = reference.strip().strip("<>").rpartition(":")
-    return PurePath(source).stem if source.endswith(".py") else source.rpartition(".")[2], name
+    parts = PurePath(source).with_suffix("").parts if source.endswith(".py") else source.split(".")
+    return [part for part in parts if part], name

@@ -73,7 +73,7 @@ class DirectLink:
         return self._run.publisher.latest
 
     def exact(self, version: int) -> Published | None:
-        return self._run.held(version, best=False)
+        return self._run.find_snapshot(version, best=False)
 
     @outside_user_code()
     def send(self, header: data.Header, chunk: Arrays) -> None:

@@ -22,6 +22,7 @@ from greenroom.learner.config.suggestions import likeness, unknown_key
 
 S = TypeVar("S", bound=Settings)
 
+SHORTEST_EVAL_CAP = 2_000
 _REFERENCES = ("env", "algo", "encoder")
 _READ_BY_THEIR_VALIDATORS = ("env_args", "eval_env_args", "wrappers", "images")
 
@@ -39,6 +40,8 @@ def resolve(given: dict[str, Any]) -> Plan:
 
     base = preset(str(given["env"]), name)
     run = _validated(RunSettings, base | given)
+    if run.eval_longest_episode is None:  # it is stored, so that a longer run still scores the same episodes
+        run = run.model_copy(update={"eval_longest_episode": max(SHORTEST_EVAL_CAP, run.steps // run.eval_episodes)})
     if run.deterministic and "prioritized" in known:
         base["prioritized"] = False  # unless the user asks for it
     algorithm = _validated(settings_type, base | given)

@@ -40,8 +40,9 @@ class RunSettings(Settings):
     eval_episodes: Annotated[int, Field(ge=1, le=100_000)] = 20
     """Greedy episodes in an evaluation."""
     eval_max_steps: Count | None = None
-    """The step limit of an evaluation episode. By default the env's registered limit, or else 2,000, but no more than
-    the run's steps divided by `eval_episodes`, or than 2,000 if that is more."""
+    """The step limit of an evaluation episode. By default the env's registered limit, or else 2,000."""
+    eval_longest_episode: CountOrZero | None = None
+    """A cap on the env's own limit in evaluations; 0 is none. By default `steps / eval_episodes`, at least 2,000."""
     eval_envs: Annotated[int, Field(ge=0, le=MAX_COLUMNS)] = 10
     """Extra envs that an actor builds for evaluation. With 0 it truncates its training episodes and uses those envs."""
     vector_env: bool = False
@@ -51,7 +52,7 @@ class RunSettings(Settings):
     checkpoint_every_seconds: Positive = 30.0
     """Seconds between checkpoints, which is the most training that a crash can roll back."""
     keep_every_steps: Count | None = None
-    """Also save the policy as `policies/STEPS.safetensors` at every multiple of this."""
+    """Also save the policy as `policies/STEPS.safetensors` whenever the run has passed a multiple of this."""
     journal: bool = True
     """Write each chunk of a replay agent to disk before it is acknowledged, so that a resume restores replay."""
     env_args: dict[str, Any] = Field(default_factory=dict)

@@ -23,7 +23,8 @@ MOST_WAITING_BYTES = 1 << 18
 class ObservationStatistics:
     """They grow as chunks arrive, and reach the policy only at `apply_to_policy`, between rounds of updates."""
 
-    def __init__(self, policy: Policy, layout: Layout) -> None:
+    def __init__(self, policy: Policy, layout: Layout, deterministic: bool = False) -> None:
+        self._most_waiting_bytes = 0 if deterministic else MOST_WAITING_BYTES  # checkpoints merge by the clock
         self._normalizers, self._rows = policy.preprocess.normalizers(), layout.acted
         self._moments = {name: RunningMoments(tuple(x.mean.shape)) for name, x in self._normalizers.items()}
         self._labels = {name: leaf.label for name, leaf in layout.spaces.observations.items()}
@@ -42,7 +43,7 @@ class ObservationStatistics:
             self._waiting.append(seen := {name: chunk[name][self._rows] for name in self._moments})
             self._waiting_bytes += sum(x.nbytes for x in seen.values())
             self._changed = True
-            if self._waiting_bytes > MOST_WAITING_BYTES:
+            if self._waiting_bytes > self._most_waiting_bytes:
                 self._merge()
 
     def take_from_policy(self, count: int) -> None:

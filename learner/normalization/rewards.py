@@ -19,10 +19,13 @@ log = logging.getLogger(__name__)
 LEAST_EXPONENT, EXPONENTS = -150, 281  # of 2, over all of float32
 USUAL_COUNT = 4.5
 """Rewards of a size are usual once more than this many have been as large, or half of all those that are not 0."""
+FORGOTTEN_COUNT = 0.01
 OUTLIER_FACTOR, CLIPPED_FACTOR = 3000.0, 30.0
-"""A reward that is more than the first times the largest usual one counts as the second times."""
+"""A reward over `OUTLIER_FACTOR` times the largest usual one is clipped to `CLIPPED_FACTOR` times that."""
 SMALLEST_PEAK, LARGEST_MEAN = 0.25, 16.0
-"""Rewards stay in their units while the largest usual one and their mean size lie within these."""
+"""Rewards keep their unit while the largest that is no outlier, and their mean size, lie within these."""
+LARGEST_SCALED, RESCALE_ABOVE = 8.0, 32.0
+"""A new unit makes no reward larger than the first. A reward that exceeds the second brings another."""
 OFFSET_SPREADS = 5.0
 HOPELESS_OFFSET_SPREADS = 100.0
 SHORTEST_MEMORY_STEPS = 20_000
@@ -50,7 +53,7 @@ class RewardScaler:
         self._waiting: list[tuple[Array, Array]] = []
         self._waiting_rows = 0
         self._has_begun = False
-        self._transform = RewardTransform()
+        self.latest = RewardTransform()
         self._is_stale = True
 
     def add(self, chunk: Arrays) -> None:
@@ -74,8 +77,8 @@ class RewardScaler:
         """For the next round of updates."""
         self._merge()
         if self._is_stale:
-            self._is_stale, self._transform = False, self._fit()
-        return self._transform
+            self._is_stale, self.latest = False, self._fit()
+        return self.latest
 
     def units(self) -> dict[str, float]:
         return {"reward_unit": self.unit, "reward_offset": self.offset}
@@ -140,13 +143,32 @@ class RewardScaler:
             self._sums[:top].sum() / self._counts[:top].sum()
         )
 
+    def _choose_unit(self, largest: float, mean: float) -> None:
+        """A rare goal among small step costs must not become huge, so the largest reward counts from its first time."""
+
+        def suits(unit: float) -> bool:
+            return largest >= SMALLEST_PEAK * unit and mean <= LARGEST_MEAN * unit
+
+        if not suits(self.unit) or (self.unit != 1 and largest > RESCALE_ABOVE * self.unit):
+            self.unit = 1.0 if suits(1.0) else max(mean, largest / LARGEST_SCALED)
+            log.info(
+                f"Rewards are divided by {self.unit:.3g} for learning. Returns stay raw.", extra=throttled("unit", 5)
+            )
+
     def _fit(self) -> RewardTransform:
         if not self._counts.any():
             return RewardTransform(self.offset, self.unit)
         peak, mean = self._usual_sizes()
-        if self._scales and (peak < SMALLEST_PEAK * self.unit or mean > LARGEST_MEAN * self.unit):
-            self.unit = mean
-            log.info(f"Rewards are divided by {mean:.3g} for learning. Returns stay raw.", extra=throttled("unit"))
+        sizes = self._sums[self._counts > FORGOTTEN_COUNT] / self._counts[self._counts > FORGOTTEN_COUNT]
+        if self._scales:
+            self._choose_unit(float(sizes[sizes <= OUTLIER_FACTOR * peak].max(initial=peak)), mean)
+        middle = int(np.searchsorted(self._counts.cumsum(), self._counts.sum() / 2))
+        if peak > OUTLIER_FACTOR * (median := self._sums[middle] / self._counts[middle]):
+            log.warning(
+                f"Rewards of size {peak:.3g} recur, where most are near {median:.3g}, and will decide what is learned. "
+                "If they are faults, mend the env or set clip_rewards=true in a new run.",
+                extra=once("reward range"),
+            )
         if not self._clips:
             return RewardTransform(self.offset, self.unit)
         return RewardTransform(self.offset, self.unit, OUTLIER_FACTOR * peak, CLIPPED_FACTOR * peak)

@@ -32,7 +32,7 @@ class Reservations:
         self._found = found
         self.allot_envs(0)
 
-    def give_back(self) -> None:
+    def release(self) -> None:
         """Undo a start that has used none of its numbers."""
         self._folder.write(run_files.RESERVED, self._found.model_dump_json())
 

@@ -10,13 +10,15 @@ from greenroom.common import run_files
 from greenroom.common.errors import UsageError
 from greenroom.common.system.encoding import ARGUMENT_SETTINGS, merge
 from greenroom.common.system.imports import unplaced
+from greenroom.common.system.modules import source_checksum
 from greenroom.learner.algorithms.registry import find_algorithm
 from greenroom.learner.config.resolve import resolve
-from greenroom.learner.config.run_settings import Plan
+from greenroom.learner.config.run_settings import Plan, RunSettings
+from greenroom.learner.persistence.checkpoints import CheckpointInfo
 
 log = logging.getLogger(__name__)
 
-OF_THE_MACHINE = ("device", "threads", "compile")
+MACHINE_SETTINGS = ("device", "threads", "compile")
 FIXED = {
     *("env", "hidden", "activation", "layer_norm", "encoder", "frame_stack", "normalize_observations", "action_limit"),
     *("recurrent", "state_size", "dueling", "noisy_scale", "atoms", "quantiles", "return_range", "twin_critics"),
@@ -26,8 +28,13 @@ FIXED = {
 }
 """They say what the weights mean, how they began, or how steps are stored. Every other setting may change."""
 NOT_FIXED_IN = {"dreamer": {"n_step"}, "ppo": {"sequence_steps"}}
-DEFINE_THE_SCORE = ("env_args", "eval_env_args", "wrappers", "eval_max_steps")
-BEFORE_THEY_EXISTED = {"scale_rewards": False, "shrink_large_images": False}
+DEFINE_THE_SCORE = ("env_args", "eval_env_args", "wrappers", "eval_max_steps", "eval_longest_episode")
+LEGACY_DEFAULTS = {
+    "eval_longest_episode": 0,
+    "clip_outlier_rewards": False,
+    "scale_rewards": False,
+    "shrink_large_images": False,
+}
 """How runs behaved that were stored without these settings."""
 
 
@@ -37,14 +44,15 @@ def resumed_settings(stored: Mapping[str, Any], given: dict[str, Any]) -> dict[s
     if given.get("algo") and unplaced(str(given["algo"])).lower().replace("-", "") != unplaced(algo).lower():
         _refuse([f"algo was {algo}, now {given['algo']}"])
     settings_type = find_algorithm(given["algo"] if ":" in algo and given.get("algo") else algo).settings_type
-    kept: dict[str, Any] = {key: x for key, x in BEFORE_THEY_EXISTED.items() if key in settings_type.model_fields}
-    kept |= {key: value for key, value in stored.items() if key not in OF_THE_MACHINE}
+    known = RunSettings.model_fields | settings_type.model_fields
+    kept: dict[str, Any] = {key: x for key, x in LEGACY_DEFAULTS.items() if key in known}
+    kept |= {key: value for key, value in stored.items() if key not in MACHINE_SETTINGS}
     given = {key: value for key, value in given.items() if key != "init_from"}  # which only a new run has use for
     for key in settings_type.model_construct(**kept | given).unused():
         kept.pop(key, None)
     merged = kept | given | {key: merge(kept.get(key, {}), given.get(key, {})) for key in ARGUMENT_SETTINGS}
     now = resolve(merged).config
-    keys = [key for key in kept | given if kept.get(key) != now.get(key) and key not in OF_THE_MACHINE]
+    keys = [key for key in kept | given if kept.get(key) != now.get(key) and key not in MACHINE_SETTINGS]
     changes = {key: f"{key} was {json.dumps(kept.get(key))}, now {json.dumps(now.get(key))}" for key in keys}
     moved = [key for key in keys if unplaced(str(now.get(key))) == unplaced(str(kept.get(key)))]
     moved += ["env"] if kept["env"] == "<env>" else []  # a partial, which now has the name of what it calls
@@ -61,9 +69,13 @@ def changes_the_score(stored: Mapping[str, Any], plan: Plan) -> list[str]:
     return [key for key in DEFINE_THE_SCORE if (stored.get(key) or None) != (plan.config.get(key) or None)]
 
 
-def is_finished(folder: Path, stored: Mapping[str, Any], plan: Plan) -> bool:
+def is_finished(folder: Path, stored: CheckpointInfo, plan: Plan) -> bool:
     """A larger `steps` extends a finished run, unless it has reached `stop_at_return` in the same env."""
-    goal = None if changes_the_score(stored, plan) else plan.run.stop_at_return
+    file = Path(plan.run.env.rpartition(":")[0])
+    is_edited = (
+        file.suffix == ".py" and not plan.run.wrappers and source_checksum(file) not in (None, stored.env_fingerprint)
+    )
+    goal = None if is_edited or changes_the_score(stored.config, plan) else plan.run.stop_at_return
     try:
         summary = json.loads((folder / run_files.SUMMARY).read_bytes())
         reached = goal is not None and summary["final_return"] >= goal

@@ -103,7 +103,9 @@ class ControlServer:
         await self._authorize(context)
         run = self._coordinator.run
         snapshot = (
-            await self._on_training_thread(lambda: run.held(request.version, request.best), context) if run else None
+            await self._on_training_thread(lambda: run.find_snapshot(request.version, request.best), context)
+            if run
+            else None
         )
         if snapshot is None:
             await context.abort(grpc.StatusCode.NOT_FOUND, "The learner holds no such snapshot.")

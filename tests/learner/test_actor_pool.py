@@ -16,7 +16,7 @@ def crowd_of(algo="ppo", settings=PPO, **column_seconds):
     return crowd
 
 
-def simulate(crowd, seconds):
+def simulate(crowd, seconds, link_seconds=0.0):
     """Each actor takes its `column_seconds` for each column, and updates take no time. Returns the updates made."""
     end, before, busy = crowd.now + seconds, crowd.counters.updates, {}
     while crowd.now < end:
@@ -27,7 +27,7 @@ def simulate(crowd, seconds):
             crowd.heartbeat(actor)
             if actor.credits and actor.id not in busy:
                 message = crowd.collect(actor)
-                busy[actor.id] = crowd.now + message[0].seconds.env, message
+                busy[actor.id] = crowd.now + message[0].seconds.env + link_seconds, message
         crowd.now = min([crowd.now + 0.25, *(at for at, _ in busy.values())])
         for name in [name for name, (at, _) in busy.items() if at <= crowd.now]:
             crowd.deliver(*busy.pop(name)[1])
@@ -41,6 +41,14 @@ def test_ppo_shares_its_batch_by_speed_and_waits_for_no_slow_or_hung_actor(slown
     alone = simulate(crowd, 3.2) / 3.2
     crowd.admit("other")
     assert simulate(crowd, 16) / 16 > least_gain * alone
+
+
+def test_a_slow_link_is_not_taken_for_a_late_actor():
+    crowd = crowd_of(first=0.01, second=0.01)
+    for name in crowd.column_seconds:
+        crowd.admit(name)
+    assert simulate(crowd, 30, link_seconds=1.6) >= 15
+    assert crowd.counters.dropped_steps == 0
 
 
 def test_an_actor_that_was_slow_for_a_while_gets_its_share_back():

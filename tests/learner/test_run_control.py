@@ -38,6 +38,18 @@ def test_scores_from_an_earlier_stage_decide_neither_the_best_policy_nor_the_end
     assert "earlier scores no longer count" in capsys.readouterr().out
 
 
+def test_an_edit_of_the_envs_file_begins_a_new_stage_too():
+    source = "from support.scaled import Follow\nstage = lambda: Follow(paid=({}, 10))"
+    Path("staged.py").write_text(source.format(1))
+    first = train_briefly(
+        "staged.py:stage", "ppo", run_dir=RUN, steps=999, stop_at_return=20, eval_every_steps=32
+    ).summary
+    Path("staged.py").write_text(source.format(0.5))
+    second = resume("staged.py:stage").summary
+    assert second["env_steps"] > first["env_steps"]
+    assert second["best_return"] < 30 < first["best_return"]
+
+
 @pytest.mark.parametrize("actors", [0, 1])
 def test_a_refused_resume_changes_nothing(actors):
     train_briefly("CartPole-v1", "dqn", run_dir=RUN)
@@ -126,7 +138,16 @@ def test_a_callback_finds_the_scored_policy_on_disk_and_the_step_that_it_was_due
 def test_an_evaluation_takes_no_more_steps_than_the_run_whatever_the_time_limit(capsys):
     env_args = {"max_episode_steps": 10**6}
     run = greenroom.train("Pendulum-v1", "ppo", actors=0, env_args=env_args, **small("ppo", steps=32))
-    assert [line["eval_length"] for line in run.metrics if "eval_length" in line] == [2000]
+    greenroom.train(
+        "Pendulum-v1",
+        actors=0,
+        run_dir=run.dir,
+        resume=True,
+        steps=10**5,
+        eval_every_steps=64,
+        on_metrics=lambda line: "eval_return" not in line,
+    )
+    assert {line["eval_length"] for line in run.metrics if "eval_length" in line} == {2000}
     assert "eval_max_steps" in capsys.readouterr().out
 
 

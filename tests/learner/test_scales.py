@@ -112,6 +112,40 @@ def test_ordinary_rewards_are_learned_from_as_they_are(rewards):
     assert scaler_after(rewards).transform()(np.float32(rewards)).tolist() == np.float32(rewards).tolist()
 
 
+@pytest.mark.parametrize(("pay", "goal"), [(1, 1), (1e6, 8), (1e-6, 8)])
+def test_the_first_goal_among_small_step_costs_sets_the_unit(pay, goal):
+    scaler = scaler_after([-0.001 * pay] * 500)
+    scaler.transform()
+    scaler.add({"reward": np.full((4, 1), pay, np.float32), "first": np.zeros((4, 1), bool)})
+    assert scaler.transform()(np.float32([pay])) == pytest.approx(goal)
+
+
+def test_huge_rewards_that_recur_get_a_warning(caplog):
+    scaler_after([1.0] * 1000 + [1e9] * 8).transform()
+    assert "1e+09 recur" in caplog.text
+
+
+def test_an_outlier_in_an_evaluation_decides_neither_the_best_policy_nor_the_end(capsys):
+    class Lucky(Follow):
+        def __init__(self, env_index):
+            super().__init__(glitch=(2, "reward", 1e9) if env_index == 8 else None)  # the first that evaluates
+
+    run = greenroom.train(Lucky, "a2c", stop_at_return=99, **ON_POLICY | {"steps": 2500})
+    assert max(line.get("eval_return", 0) for line in run.metrics) > 1e6
+    assert (run.summary["best_return"] <= 5, run.summary["env_steps"] >= 2500) == (True, True)
+    assert "outlier reward" in capsys.readouterr().out
+
+
+def test_a_deterministic_run_with_heavy_tails_does_not_depend_on_when_checkpoints_fall():
+    class Cauchy(Follow):
+        def observe(self):
+            return super().observe() + self.np_random.standard_cauchy()
+
+    settings = small("dqn", warmup_steps=300, steps=400, deterministic=True)
+    runs = [greenroom.train(Cauchy, "dqn", checkpoint_every_seconds=x, **settings) for x in (30, 1e-4)]
+    np.testing.assert_array_equal(*(greenroom.load(run.dir, "last").scores([0.5]) for run in runs))
+
+
 def test_an_offset_is_subtracted_only_while_episodes_have_one_length(caplog):
     scaler, late = scaler_after([999.0, 1000.0, 1001.0] * 33), scaler_after([999.0, 1000.0, 1001.0] * 33)
     for each in (scaler, late):

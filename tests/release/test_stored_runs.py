@@ -36,6 +36,8 @@ def test_it_resumes_with_its_steps_and_its_settings(stored):
     assert after["updates"] > before["updates"]
     old, new = (tomllib.loads((folder / "config.toml").read_text()) for folder in (stored, RUN))
     assert {key: new[key] for key in old} == old | {"steps": steps}
+    assert (new["eval_longest_episode"], new["clip_outlier_rewards"]) == (0, False)
+    assert new["scale_rewards"] == old.get("scale_rewards", False)
 
 
 @every_run
