@@ -61,10 +61,10 @@ class ObservationStatistics:
             for name, normalizer in self._normalizers.items():
                 moments = self._moments[name]
                 normalizer.mean.copy_(moments.mean.float(), non_blocking=True)
-                inverse_std = torch.rsqrt(moments.variance + self.least_variance).nan_to_num_(
-                    posinf=CONSTANT_INVERSE_STD
-                )
-                normalizer.inverse_std.copy_(inverse_std.clamp_(*INVERSE_STD_RANGE).float(), non_blocking=True)
+                variance = moments.variance.numpy() + self.least_variance
+                inverse_std = np.where(variance > 0, variance, CONSTANT_INVERSE_STD**-2) ** -0.5
+                within_range = np.array(inverse_std.clip(*INVERSE_STD_RANGE), np.float32)
+                normalizer.inverse_std.copy_(torch.from_numpy(within_range), non_blocking=True)
             self._changed = False
 
     def _merge(self) -> None:

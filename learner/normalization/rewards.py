@@ -16,7 +16,7 @@ from greenroom.proto import data_pb2 as data
 
 log = logging.getLogger(__name__)
 
-LEAST_EXPONENT, EXPONENTS = -150, 281  # of 2, over all of float32
+MANTISSA_BITS, EXPONENTS = 23, 256  # of float32. Each exponent has a bin, and that of 0 is left empty.
 USUAL_COUNT = 4.5
 """Rewards of a size are usual once more than this many have been as large, or half of all those that are not 0."""
 FORGOTTEN_COUNT = 0.01
@@ -29,7 +29,8 @@ LARGEST_SCALED, RESCALE_ABOVE = 8.0, 32.0
 OFFSET_SPREADS = 5.0
 HOPELESS_OFFSET_SPREADS = 100.0
 SHORTEST_MEMORY_STEPS = 20_000
-MOST_WAITING = 1 << 15
+MOST_WAITING, WAITING_SHARE = 1 << 15, 0.05
+"""Rewards of known sizes are merged together, up to this many or this share of all, since merging costs per call."""
 
 
 class RewardScaler:
@@ -51,7 +52,8 @@ class RewardScaler:
         """0 until an episode has ended, and -1 once two have differed."""
         self._counts, self._sums = np.zeros(EXPONENTS), np.zeros(EXPONENTS)
         self._waiting: list[tuple[Array, Array]] = []
-        self._waiting_rows = 0
+        self._waiting_rows = self._merged_rows = self._checked_chunks = 0
+        self._largest = 0.0
         self._has_begun = False
         self.latest = RewardTransform()
         self._is_stale = True
@@ -75,7 +77,10 @@ class RewardScaler:
 
     def transform(self) -> RewardTransform:
         """For the next round of updates."""
-        self._merge()
+        unchecked, self._checked_chunks = self._waiting[self._checked_chunks :], len(self._waiting)
+        is_due = self._is_stale or self.offset or self._waiting_rows > WAITING_SHARE * self._merged_rows
+        if is_due or any(float(np.abs(rewards).max()) > 2 * self._largest for rewards, _ in unchecked):
+            self._merge()
         if self._is_stale:
             self._is_stale, self.latest = False, self._fit()
         return self.latest
@@ -99,21 +104,26 @@ class RewardScaler:
     def _merge(self) -> None:
         if not self._waiting:
             return
-        rewards, first = (np.concatenate(parts, None) for parts in zip(*self._waiting, strict=True))
-        rewards = rewards[~first].astype(np.float64)
-        self._waiting, self._waiting_rows = [], 0
+        rewards = np.concatenate([rewards for rewards, _ in self._waiting], None)
+        if self.offset or not self._has_begun:
+            rewards = rewards[~np.concatenate([first for _, first in self._waiting], None)]
+        self._merged_rows += self._waiting_rows
+        self._waiting, self._waiting_rows, self._checked_chunks = [], 0, 0
         if not self._has_begun and len(rewards):
             self._has_begun = True
-            self._choose_offset(rewards)
-        sizes = np.abs(rewards - self.offset)
-        sizes = sizes[sizes > 0]
-        bins = (np.frexp(sizes)[1] - LEAST_EXPONENT).clip(0, EXPONENTS - 1)
-        decay = math.exp(-len(rewards) / self._memory_steps) if len(sizes) else 1.0
-        self._counts = decay * self._counts + np.bincount(bins, None, EXPONENTS)
-        self._sums = decay * self._sums + np.bincount(bins, sizes, EXPONENTS)
+            self._choose_offset(rewards.astype(np.float64))
+        sizes = np.abs(rewards - np.float32(self.offset) if self.offset else rewards)
+        bins = (sizes.view(np.int32) >> MANTISSA_BITS).astype(np.intp)
+        counts, sums = np.bincount(bins, None, EXPONENTS), np.bincount(bins, sizes, EXPONENTS)
+        counts[0] = counts[-1] = sums[0] = sums[-1] = 0
+        if not counts.any():
+            return
+        decay = math.exp(-len(rewards) / self._memory_steps)
+        self._counts = decay * self._counts + counts
+        self._sums = decay * self._sums + sums
         self._is_stale = True
-        if len(sizes) and self._clips and sizes.max() > OUTLIER_FACTOR * (peak := self._usual_sizes()[0]):
-            self.outliers += int(np.count_nonzero(sizes > OUTLIER_FACTOR * peak))
+        if self._clips and float(sizes.max()) > OUTLIER_FACTOR * (peak := self._usual_sizes()[0]):
+            self.outliers += int(np.count_nonzero(sizes / OUTLIER_FACTOR > peak))
             log.warning(
                 f"A reward of size {sizes.max():.3g} is an outlier, where the largest usual one is {peak:.3g}. Unless "
                 f"such rewards recur, it is learned from as {CLIPPED_FACTOR * peak:.3g}. See clip_outlier_rewards.",
@@ -160,8 +170,9 @@ class RewardScaler:
             return RewardTransform(self.offset, self.unit)
         peak, mean = self._usual_sizes()
         sizes = self._sums[self._counts > FORGOTTEN_COUNT] / self._counts[self._counts > FORGOTTEN_COUNT]
+        self._largest = float(sizes[sizes <= OUTLIER_FACTOR * peak].max(initial=peak))
         if self._scales:
-            self._choose_unit(float(sizes[sizes <= OUTLIER_FACTOR * peak].max(initial=peak)), mean)
+            self._choose_unit(self._largest, mean)
         middle = int(np.searchsorted(self._counts.cumsum(), self._counts.sum() / 2))
         if peak > OUTLIER_FACTOR * (median := self._sums[middle] / self._counts[middle]):
             log.warning(
