@@ -10,7 +10,7 @@ from greenroom.learner.persistence.checkpoints import newest_checkpoint
 @torch.no_grad()
 def dreamt_chain(run_dir, steps=4, dreams=64):
     """The median reward and chance of going on at each step, from a run on `Chain` and its first observation alone."""
-    checkpoint = newest_checkpoint(run_dir, print)
+    checkpoint = newest_checkpoint(run_dir)
     dreamer = Dreamer(resolve(checkpoint.info.config).algorithm, checkpoint.info.spaces, torch.device("cpu"))
     dreamer.load_state_dict({name: torch.tensor(x) for name, x in checkpoint.part("algorithm").items()})
     policy, latents = dreamer.policy, dreamer.settings.latents
