@@ -89,7 +89,7 @@ class Pixels(nn.Module):
             x = x.flatten(-4, -3)
         if self.block != [1, 1]:
             return self._block_sums(x) * (1.0 / self.leaf.brightest / math.prod(self.block))
-        return x.float() * (1.0 / self.leaf.brightest)
+        return x.to(torch.float32, copy=True).mul_(1.0 / self.leaf.brightest)  # one copy, whatever the default dtype
 
     def _block_sums(self, x: Tensor) -> Tensor:
         """Pooling would first turn the whole batch into floats. Blocks that pass an edge are filled with black."""
