@@ -173,10 +173,10 @@ class RewardScaler:
         self._largest = float(sizes[sizes <= OUTLIER_FACTOR * peak].max(initial=peak))
         if self._scales:
             self._choose_unit(self._largest, mean)
-        middle = int(np.searchsorted(self._counts.cumsum(), self._counts.sum() / 2))
-        if peak > OUTLIER_FACTOR * (median := self._sums[middle] / self._counts[middle]):
+        decile = int(np.searchsorted(self._counts.cumsum(), 0.9 * self._counts.sum()))
+        if peak > OUTLIER_FACTOR * (most := self._sums[decile] / self._counts[decile]):
             log.warning(
-                f"Rewards of size {peak:.3g} recur, where most are near {median:.3g}, and will decide what is learned. "
+                f"Rewards of size {peak:.3g} recur, where 90% are up to {most:.3g}, and will decide what is learned. "
                 "If they are faults, mend the env or set clip_rewards=true in a new run.",
                 extra=once("reward range"),
             )

@@ -120,7 +120,9 @@ def test_the_first_goal_among_small_step_costs_sets_the_unit(pay, goal):
     assert scaler.transform()(np.float32([pay])) == pytest.approx(goal)
 
 
-def test_huge_rewards_that_recur_get_a_warning(caplog):
+def test_huge_rewards_that_recur_get_a_warning_and_costs_that_fall_towards_0_do_not(caplog):
+    scaler_after([-0.001] * 750 + [-10.0] * 250).transform()
+    assert not caplog.text
     scaler_after([1.0] * 1000 + [1e9] * 8).transform()
     assert "1e+09 recur" in caplog.text
 
